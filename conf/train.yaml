@@ -1,0 +1,14 @@
+defaults:
+  - model: snow
+  - _self_
+
+data_root: null # the folder that holds the datasets; with none, the demo set is used
+faces: null # your own labelled images
+scenes: null # your own folder of images with no face
+out: null # the model file; by default in the run's folder
+device: auto # auto, cpu, cuda or mps
+seed: 0
+
+hydra:
+  job:
+    name: train

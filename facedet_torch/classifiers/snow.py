@@ -1,0 +1,84 @@
+"""The Sparse Network of Winnows (Roth, Yang and Ahuja)."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from facedet_torch.classifiers.base import Classifier, Examples
+from facedet_torch.errors import check_range
+from facedet_torch.windows import Windows
+
+
+class SNoW(Classifier, name="snow"):
+    """Two linear targets over (position, grey level) features: face activation minus non-face activation.
+
+    A feature links to a target when it is first seen in one of that target's positives. A target that
+    misses a positive multiplies its active weights by `alpha`; one that fires on a negative, by `beta`.
+    """
+
+    boundary = 0.0
+    weights: Tensor  # (positions · levels, 2): face, non-face. Zero is no link.
+
+    def __init__(
+        self,
+        levels: int = 256,
+        alpha: float = 1.35,
+        beta: float = 0.8,
+        theta: float = 4.0,
+        epochs: int = 4,
+        batch: int = 32,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        check_range("levels", levels, 2, 256, whole=True)
+        check_range("alpha", alpha, 1, 10)
+        check_range("beta", beta, 0.01, 1)
+        check_range("theta", theta, 1e-3, 1e3)
+        check_range("epochs", epochs, 1, 10_000, whole=True)
+        check_range("batch", batch, 1, 1024, whole=True)
+        self.levels, self.alpha, self.beta, self.theta = levels, alpha, beta, theta
+        self.epochs, self.batch = epochs, batch
+        self.register_buffer("weights", torch.zeros(self.size**2 * levels, 2))
+
+    def fit(self, examples: Examples) -> None:
+        pixels = examples.windows.levels().flatten(1)
+        positions = self.levels * torch.arange(self.size**2, device=pixels.device)
+        self.weights.zero_()
+        for _ in range(self.epochs):
+            for batch in examples.batches(self.batch):
+                self.update(positions + pixels[batch].long() * self.levels // 256, examples.is_face[batch])
+            examples.after_pass()
+
+    def update(self, features: Tensor, is_face: Tensor) -> None:
+        """One Winnow step for (B, positions) active features. The batch's mistakes multiply together."""
+        positive = torch.stack([is_face, ~is_face], 1)
+        weights = self.weights.view(-1)
+        own = (2 * features + ~is_face[:, None]).flatten()
+        weights[own[weights[own] == 0]] = 3 * self.theta / self.size**2
+        fires = F.embedding_bag(features, self.weights, mode="sum") > self.theta
+        for factor, mistakes in ((self.alpha, positive & ~fires), (self.beta, ~positive & fires)):
+            example, target = mistakes.nonzero().T
+            if len(example):
+                active, times = (2 * features[example] + target[:, None]).unique(return_counts=True)
+                # The floor keeps a link from underflowing to "no link".
+                scaled = weights[active] * torch.exp(times * math.log(factor))
+                weights[active] = scaled.clamp(min=1e-30) * (weights[active] > 0)
+
+    def forward(self, windows: Windows) -> Tensor:
+        return windows.lookup(self._table())
+
+    def pictures(self) -> dict[str, Tensor]:
+        table = self._table().sign()
+        vote = (table * torch.linspace(-1, 1, 256, device=table.device)).sum(1)
+        return {"bright or dark votes for a face": vote.view(self.size, self.size)}
+
+    def _table(self) -> Tensor:
+        table = (self.weights[:, 0] - self.weights[:, 1]).view(-1, self.levels)
+        return (
+            table
+            if self.levels == 256
+            else table[:, torch.arange(256, device=table.device) * self.levels // 256]
+        )

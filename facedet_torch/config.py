@@ -1,0 +1,116 @@
+"""Between Hydra and the rest: running a command, and turning its settings into objects."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from facedet_torch.data import open_dataset
+from facedet_torch.data.demo import open_demo
+from facedet_torch.errors import InputError, check_choice, check_range
+from facedet_torch.structures import Dataset
+
+PACKAGE = "facedet_torch.conf"
+PATH_SETTING = re.compile(
+    r"(\+{0,2}(?:data_root|peers_root|out|init|faces|scenes|(?:train|test)\.\w+|hydra\.(?:run|sweep)\.dir))=(?!null$|[\[{'\"]|.*\$\{)(.+)"
+)
+
+
+def choices(group: str) -> list[str]:
+    return sorted(entry.name.removesuffix(".yaml") for entry in (files(PACKAGE) / group).iterdir())
+
+
+def model_settings() -> dict[str, Any]:
+    """Every yaml of `conf/model`, so that an experiment can take an override such as pca.components=5."""
+    return {
+        name: OmegaConf.create((files(PACKAGE) / "model" / f"{name}.yaml").read_text("utf-8"))
+        for name in choices("model")
+    }
+
+
+def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> None:
+    """Run `task` under Hydra. A mistake of the user's ends in one line and exit status 2."""
+    ConfigStore.instance().store("all_models", model_settings())
+
+    def job(config: DictConfig) -> None:
+        try:
+            settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+            check_range("seed", settings["seed"], 0, 2**32, whole=True)
+            task(settings)
+        except (InputError, OSError, OmegaConfBaseException) as error:
+            _fail(error)
+
+    try:
+        sys.argv[1:] = map(_quoted, sys.argv[1:])
+        _check_overrides(config_name, sys.argv[1:])
+    except (InputError, HydraException, OmegaConfBaseException) as error:
+        _fail(error)
+    hydra.main(f"pkg://{PACKAGE}", config_name, version_base="1.3")(job)()
+
+
+def _quoted(argument: str) -> str:
+    """Hydra would refuse a path with an accent or a bracket, and read the folder 1920.10 as 1920.1."""
+    if match := PATH_SETTING.fullmatch(argument):
+        return f"{match[1]}={QuotedString(match[2], Quote.single).with_quotes()}"
+    return argument
+
+
+def _check_overrides(config_name: str, arguments: list[str]) -> None:
+    """Compose once beforehand, since Hydra's own messages run to many lines."""
+    overrides = [argument for argument in arguments if "=" in argument and not argument.startswith("-")]
+    single = []
+    for text in overrides:
+        try:
+            (override,) = OverridesParser.create().parse_overrides([text])
+        except HydraException:
+            raise InputError(
+                f"cannot parse {text}; quote a value with special characters as in \"key='a (b)'\""
+            ) from None
+        single += [] if override.is_sweep_override() else [text]
+    if any(argument.startswith(("--config-", "-cd", "-cn", "-cp")) for argument in arguments):
+        return  # the user's own folder may hold other choices
+    for key, _, value in (text.partition("=") for text in single):
+        if key in ("model", "experiment"):
+            check_choice(key, value, choices(key))
+    with hydra.initialize_config_module(PACKAGE, version_base="1.3"):
+        hydra.compose(config_name, single)
+
+
+def _fail(error: Exception) -> None:
+    print(f"error: {str(error).splitlines()[0]}", file=sys.stderr)
+    raise SystemExit(2)
+
+
+def dataset_from(source: str | Mapping[str, Any], data_root: str | None, **defaults: Any) -> Dataset:
+    """A source is `demo:PART`, a path, or {path: …} with a loader's options. Paths start at `data_root`."""
+    options = defaults | (dict(source) if isinstance(source, Mapping) else {"path": source})
+    if options.get("path") is None:
+        raise InputError(f"a dataset needs a path, and {source} has none")
+    path = str(options.pop("path"))
+    if path.startswith("demo:"):
+        return open_demo(path.removeprefix("demo:"))
+    root, given = Path(data_root or ".").expanduser(), Path(path).expanduser()
+    if not root.is_dir():
+        raise InputError(f"data_root: no folder at {root}")
+    if not (root / given).exists() and not given.exists():
+        hint = "" if data_root else "; set data_root=DIR to the folder that holds the datasets"
+        raise InputError(f"no dataset at {root / given}{hint}")
+    return open_dataset(root / given if (root / given).exists() else given, **options)
+
+
+def from_settings(kind: Any, settings: Mapping[str, Any]) -> Any:
+    """A dataclass from its fields' values."""
+    for key in settings:
+        check_choice("setting", key, [field.name for field in fields(kind)])
+    return kind(**settings)

@@ -1,0 +1,22 @@
+"""`python -m facedet_torch.evaluate`: run an experiment, and write its results and report."""
+
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+
+from facedet_torch.config import run_command
+
+
+def evaluate(settings: dict[str, Any]) -> None:
+    from facedet_torch.experiments.windows import Comparison
+
+    Comparison(settings).run(Path(HydraConfig.get().runtime.output_dir))
+
+
+def main() -> None:
+    run_command("evaluate", evaluate)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Protocols: scores or detections and the truth in, numbers out."""

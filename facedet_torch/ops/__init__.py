@@ -1,0 +1,1 @@
+"""Plain torch operations: the specification that the kernels are tested against."""

@@ -1,0 +1,76 @@
+"""The Gabor bank and the directional image."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+ORIENTATIONS = 8
+SIGMA = 2 * math.pi
+CELL = 3  # pixels a side of a cell of the directional image
+
+
+def gabor_factors(frequency: float) -> Tensor:
+    """(8, 2, L) complex: for each orientation, the x and y factors of one separable Gabor filter.
+
+        ψ(x) = (k²/σ²) · exp(-k²|x|²/2σ²) · exp(i k·x), cut at three standard deviations
+
+    The faster factor is made to sum to zero, which removes the filter's DC term and keeps it separable.
+    """
+    radius = math.ceil(3 * SIGMA / frequency - 1e-6)
+    x = torch.arange(-radius, radius + 1, dtype=torch.float64)
+    envelope = frequency / SIGMA * torch.exp(-((frequency * x / SIGMA) ** 2) / 2)
+    angle = torch.arange(ORIENTATIONS, dtype=torch.float64) * math.pi / ORIENTATIONS
+    wave = frequency * torch.stack([angle.cos(), angle.sin()], 1)
+    factors = envelope * torch.exp(1j * wave[..., None] * x)
+    faster = F.one_hot(wave.abs().argmax(1), 2)[..., None]
+    return factors - faster * envelope * factors.sum(-1, keepdim=True) / envelope.sum()
+
+
+def separable_weights(factors: Tensor) -> tuple[Tensor, Tensor]:
+    """Real `conv2d` weights for `complex_magnitudes`: (2K, 1, 1, L) across, and (2, 2K, 1, L, 1) down."""
+    across, down = factors.unbind(1)
+    across = torch.cat([across.real, across.imag])[:, None, None]
+    down = torch.stack([down.real.repeat(2, 1), down.imag.repeat(2, 1)])[:, :, None, :, None]
+    return across.float(), down.float()
+
+
+def complex_magnitudes(image: Tensor, across: Tensor, down: Tensor, stride: int) -> Tensor:
+    """|image ⋆ ψ| for K separable complex filters, unpadded: (1, 1, H, W) to (1, K, H', W')."""
+    rows = F.conv2d(image, across.to(memory_format=torch.channels_last), stride=(1, stride))
+    (ac, bc), (ad, bd) = (
+        F.conv2d(rows, part, stride=(stride, 1), groups=len(part)).chunk(2, 1) for part in down
+    )
+    return torch.hypot(ac - bd, ad + bc)  # (a + ib)(c + id)
+
+
+def direction_distance(
+    windows: Tensor, cells: Tensor, strokes: Tensor, blocks: int, contrast: float
+) -> Tensor:
+    """The distance of each (B, 60, 60) window's directional image from a template.
+
+    `cells` (T, 2) holds the template's rows and columns, none on the border, and `strokes` (T, 3) holds
+    cos 2τ, sin 2τ and a weight; the weights sum to one. Over `blocks`² 2×2 blocks round each cell:
+
+        A = Σgx²   B = Σgy²   C = Σgx·gy   φ = ½·atan2(2C, A - B) + π/2
+        m = √((A - B)² + 4C²) / (A + B) · min(1, √((A + B)/n) / contrast)
+        distance = Σ w·[m·|sin(φ - τ)| + (1 - m)·2/π]
+    """
+    windows = windows.float()
+    falling, rising = windows[:, 1:, 1:] - windows[:, :-1, :-1], windows[:, :-1, 1:] - windows[:, 1:, :-1]
+    gx, gy = (falling + rising) / 2, (falling - rising) / 2
+    first = first_block(blocks)
+    products = torch.stack([gx * gx, gy * gy, gx * gy], 1)[..., first:, first:]
+    a, b, c = F.avg_pool2d(products, blocks, CELL)[..., cells[:, 0] - 1, cells[:, 1] - 1].unbind(1)
+    energy, length = (a + b).clamp(min=1e-12), torch.hypot(a - b, 2 * c)
+    weight = length / energy * (energy.sqrt() / contrast).clamp(max=1)
+    cosine, sine, share = strokes.T
+    agreement = -((a - b) * cosine + 2 * c * sine) / length.clamp(min=1e-12)  # cos 2(φ - τ)
+    error = ((1 - agreement) / 2).clamp(min=0).sqrt()
+    return ((weight * error + (1 - weight) * (2 / math.pi)) * share).sum(1)
+
+
+def first_block(blocks: int) -> int:
+    """Where the neighbourhood of the first inner cell starts, so as to be centred on that cell."""
+    return CELL + 1 - blocks // 2

@@ -1,0 +1,69 @@
+"""The plain torch back end: the specification of `kernels.cpu` and `kernels.cuda`, on any device.
+
+A window is the size × size pixels of a uint8 canvas whose top-left pixel has a flat index in `corners`.
+"""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from facedet_torch.ops import preprocessing
+from facedet_torch.ops.boxes import suppress
+from facedet_torch.ops.filters import direction_distance
+from facedet_torch.ops.pyramid import resample
+
+__all__ = ["direction_distance", "levels", "lookup", "project", "resample", "suppress"]
+
+
+def cut(canvas: Tensor, corners: Tensor, size: int) -> Tensor:
+    """(N, size, size): a copy of each window."""
+    pitch = canvas.shape[1]
+    starts = max(0, canvas.numel() - (size - 1) * (pitch + 1))
+    return canvas.as_strided((starts, size, size), (1, pitch, 1))[corners]
+
+
+def in_tiles(work: Callable[[Tensor], Tensor], corners: Tensor, size: int, pixels: int = 2**19) -> Tensor:
+    """Work on as many windows at a time as stay in the cache, or fill a GPU."""
+    budget = pixels if corners.device.type == "cpu" else 2**25
+    return torch.cat([work(tile) for tile in corners.split(budget // size**2)])
+
+
+def levels(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool) -> Tensor:
+    """(N, size, size) uint8: the preprocessed windows."""
+
+    def work(tile: Tensor) -> Tensor:
+        windows = cut(canvas, tile, size)
+        windows = preprocessing.subtract_plane(windows) if plane else windows
+        return preprocessing.equalize(windows) if equalize else windows
+
+    return in_tiles(work, corners, size)
+
+
+def project(
+    canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, weights: Tensor
+) -> Tensor:
+    """(N, 2 + K): the `moments_and_dots` of the preprocessed windows."""
+    return in_tiles(
+        lambda tile: moments_and_dots(levels(canvas, tile, size, plane, equalize), weights), corners, size
+    )
+
+
+def moments_and_dots(windows: Tensor, weights: Tensor) -> Tensor:
+    """(N, 2 + K): each window's mean, Σ(x - mean)², and K sums of weight · (x - 128)."""
+    centred = windows.flatten(1).float() - 128
+    mean = centred.mean(1, keepdim=True)
+    spread = (centred - mean).square().sum(1, keepdim=True)
+    return torch.cat([mean + 128, spread, centred @ weights.flatten(1).T], 1)
+
+
+def lookup(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, table: Tensor) -> Tensor:
+    """(N,): the sum of table[position, level] over each preprocessed window."""
+    rows = 256 * torch.arange(size * size, device=canvas.device)
+
+    def work(tile: Tensor) -> Tensor:
+        features = rows + levels(canvas, tile, size, plane, equalize).flatten(1)
+        return F.embedding_bag(features, table.reshape(-1, 1), mode="sum")[:, 0]
+
+    return in_tiles(work, corners, size)

@@ -1,0 +1,1 @@
+"""Training, with no Hydra: data and settings in, a detector out."""

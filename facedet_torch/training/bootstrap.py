@@ -1,0 +1,182 @@
+"""Training a window classifier: fit, scan face-free scenes, add some of the false hits, and repeat."""
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from facedet_torch.classifiers import Classifier, Examples
+from facedet_torch.detectors import SlidingWindow
+from facedet_torch.errors import InputError, check_range
+from facedet_torch.images import sample_pixels, to_grey
+from facedet_torch.ops.preprocessing import PREPROCESSINGS
+from facedet_torch.ops.pyramid import FINE, levels
+from facedet_torch.structures import Dataset, Sample
+from facedet_torch.training.alignment import face_crops
+from facedet_torch.training.checkpoints import Checkpoint
+from facedet_torch.windows import Windows
+
+HELD_OUT = 0.1  # of the faces and scenes: for learning curves and the threshold, never for fitting
+
+
+@dataclass(frozen=True)
+class Recipe:
+    faces: int | None = None  # at most this many training images
+    variants: int = 1  # windows of each face
+    tilt: float = 10.0  # degrees
+    scenery: float = 0.0  # random non-face windows to start from, for each face window
+    rounds: int = 0  # of bootstrap
+    mined: float = 0.5  # false hits to add in a round, for each face window
+    false_alarm_rate: float = 1e-5  # at the default threshold
+
+    def __post_init__(self) -> None:
+        check_range("faces", 2 if self.faces is None else self.faces, 2, math.inf, whole=True)
+        check_range("variants", self.variants, 1, 1000, whole=True)
+        check_range("rounds", self.rounds, 0, 1000, whole=True)
+        for name, most in (("tilt", 180), ("scenery", 1000), ("mined", 1000), ("false_alarm_rate", 1)):
+            check_range(name, getattr(self, name), 0, most)
+
+
+@dataclass
+class Trainer:
+    classifier: Classifier
+    recipe: Recipe
+    device: torch.device
+    seed: int = 0
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    history: list[dict[str, float]] = field(default_factory=list)  # window-level rates after each pass
+
+    def __post_init__(self) -> None:
+        self.detector = SlidingWindow(self.classifier).to(self.device)
+        self.detector.scan_with(self.classifier.template_preprocessing)
+
+    def train(self, faces: Dataset, scenes: Dataset) -> SlidingWindow:
+        classifier, recipe = self.classifier, self.recipe
+        portraits, spare_portraits = _split(faces.samples, self.seed)
+        portraits = portraits[: recipe.faces]
+        self.scenes, self.spare_scenes = _split(scenes.samples, self.seed)
+        torch.manual_seed(self.seed)
+        positives = self._faces(portraits, recipe.variants)
+        negatives = self._sample(self.scenes, round(recipe.scenery * len(positives)))
+        held_out = None
+        if classifier.boundary is not None:
+            if not len(negatives):
+                raise InputError(
+                    f"{classifier.name} needs non-face windows: set scenery above 0, with scenes of 60 px or more"
+                )
+            spare = self._faces(spare_portraits[:1000], min(recipe.variants, 4))
+            held_out = self._examples(spare, self._sample(self.spare_scenes, 4 * len(spare)))
+        first = 0
+        if saved := self.checkpoint.load():
+            negatives, first, self.history = (
+                saved[0]["negatives"].to(self.device),
+                saved[1]["round"],
+                saved[1]["history"],
+            )
+        for number in range(first, recipe.rounds + 1):
+            torch.manual_seed(self.seed + number + 1)  # so that a resumed run equals an unbroken one
+            self._fit(self._examples(positives, negatives), held_out, number)
+            if number < recipe.rounds:
+                false_hits = self._sample(self.scenes, round(recipe.mined * len(positives)), false_hits=True)
+                negatives = torch.cat([negatives, false_hits])
+                self.checkpoint.save({"negatives": negatives}, {"round": number + 1, "history": self.history})
+        self.detector.training_data = (
+            f"{len(portraits)} images of {faces.name}, {len(self.scenes)} face-free scenes"
+        )
+        self.detector.scan_with(classifier.preprocessing)
+        return self.detector
+
+    def calibrate(self) -> None:
+        """For each preprocessing, the threshold that held-out scenes pass at the recipe's rate."""
+        for preprocessing in PREPROCESSINGS:
+            self.detector.scan_with(preprocessing)
+            best, count = torch.zeros(0, device=self.device), 0
+            for windows in self._scan(self.spare_scenes, f"threshold, {preprocessing}", 30, 45):
+                best, count = torch.cat([best, self.classifier(windows).detach()]), count + len(windows)
+                best = best.topk(min(len(best), 1 + int(self.recipe.false_alarm_rate * 1e9))).values
+            if not count:
+                raise InputError("the face-free scenes are too small to hold a window")
+            self.detector.thresholds[preprocessing] = float(
+                best[min(int(self.recipe.false_alarm_rate * count), len(best) - 1)]
+            )
+        self.detector.scan_with(self.classifier.preprocessing)
+
+    def _fit(self, examples: Examples, held_out: Examples | None, number: int) -> None:
+        def record() -> None:
+            if held_out is not None:
+                rates = {f"training {k}": v for k, v in window_rates(self.classifier, examples).items()}
+                rates |= {f"held-out {k}": v for k, v in window_rates(self.classifier, held_out).items()}
+                self.history.append({"round": number} | rates)
+
+        passes = len(self.history)
+        self.classifier.fit(Examples(examples.windows, examples.is_face, record))
+        self.classifier.eval()
+        if len(self.history) == passes:
+            record()
+
+    def _faces(self, samples: list[Sample], variants: int) -> Tensor:
+        shown = tqdm(samples, f"{self.classifier.name}: aligning", leave=False, disable=None)
+        crops = face_crops(shown, self.classifier.size, self.classifier.halo, variants, self.recipe.tilt)
+        if not len(crops):
+            raise InputError("the training images have no face with eyes or a box")
+        return crops.flatten(0, 1).to(self.device)
+
+    def _examples(self, positives: Tensor, negatives: Tensor) -> Examples:
+        crops, classifier = torch.cat([positives, negatives]), self.classifier
+        windows = Windows.from_crops(crops, classifier.size, classifier.template_preprocessing)
+        return Examples(windows, torch.arange(len(crops), device=self.device) < len(positives))
+
+    def _scan(self, scenes: list[Sample], purpose: str, smallest: float, largest: float) -> Iterator[Windows]:
+        """Each scene from a random finest window, so that every round sees new windows."""
+        for scene in tqdm(scenes, f"{self.classifier.name}: {purpose}", leave=False, disable=None):
+            grey = to_grey(sample_pixels(scene))
+            finest = smallest + (largest - smallest) * float(torch.rand(()))
+            finest *= max(1.0, math.sqrt(grey.numel()) / 1000)  # a large scan must not crowd out the others
+            for _, windows in self.detector.windows(grey, levels(grey.shape[0], grey.shape[1], finest)):
+                yield windows
+
+    @torch.no_grad()
+    def _sample(self, scenes: list[Sample], count: int, false_hits: bool = False) -> Tensor:
+        """Up to `count` crops, drawn evenly from all windows or from those that pass for faces."""
+        side = self.classifier.size + 2 * self.classifier.halo
+        crops, keys = [torch.zeros(0, side, side, dtype=torch.uint8, device=self.device)], [torch.zeros(0)]
+        bar = 1.0  # each window draws a random key, and the lowest keys win
+        for windows in (
+            self._scan(scenes, "bootstrap" if false_hits else "sampling", FINE * 0.7, FINE) if count else ()
+        ):
+            if false_hits:
+                windows = windows[self.classifier(windows) > self.classifier.boundary]
+            drawn = torch.rand(len(windows))
+            chosen = (drawn < bar).nonzero()[:, 0]
+            crops.append(windows[chosen.to(self.device)].crops())
+            keys.append(drawn[chosen])
+            if sum(map(len, keys)) > 2 * count:
+                kept, order = torch.cat(keys).topk(count, largest=False)
+                crops, keys, bar = [torch.cat(crops)[order]], [kept], float(kept[-1])
+        return torch.cat(crops)[torch.cat(keys).argsort()[:count]]
+
+
+@torch.no_grad()
+def window_rates(classifier: Classifier, examples: Examples) -> dict[str, float]:
+    """The usual rates of a two-class decision, on at most about 20,000 of the examples."""
+    some = slice(None, None, len(examples.windows) // 20_000 + 1)
+    says_face, is_face = classifier(examples.windows[some]) > classifier.boundary, examples.is_face[some]
+    accuracy = float((says_face == is_face).float().mean())
+    return {
+        "accuracy": accuracy,
+        "error rate": 1 - accuracy,
+        "precision": float(is_face[says_face].float().mean()),
+        "sensitivity": float(says_face[is_face].float().mean()),
+        "specificity": float((~says_face[~is_face]).float().mean()),
+    }
+
+
+def _split(samples: list[Sample], seed: int) -> tuple[list[Sample], list[Sample]]:
+    """A single sample has to serve on both sides."""
+    shuffled = random.Random(seed).sample(samples, len(samples))
+    spare = math.ceil(HELD_OUT * len(samples))
+    return shuffled[spare:] or shuffled, shuffled[:spare]
