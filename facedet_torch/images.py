@@ -106,17 +106,17 @@ def _opened(path: str | os.PathLike) -> Iterator[Image.Image]:
     try:
         # Given a path, Pillow maps an uncompressed TIFF and scrambles it if it has an orientation.
         with Path(path).open("rb") as file, _without_pillow_limit, Image.open(file) as image:
-            yield _within_limit(image)
+            check_size(*image.size)
+            yield image
     except UnidentifiedImageError:
         raise InputError(f"cannot read {path}: not an image in a known format") from None
     except Exception as error:  # decoders raise many kinds on damaged files
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _within_limit(image: Image.Image) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise InputError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
-    return image
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{width}×{height} is past the limit of {MAX_PIXELS:,} pixels")
 
 
 def _is_negative(image: Image.Image) -> bool:
@@ -165,18 +165,24 @@ def _from_tensor(pixels: Tensor) -> Tensor:
         pixels = pixels[None]
     if pixels.ndim != 3 or not 1 <= len(pixels) <= 4:
         raise InputError(f"an image tensor is (C, H, W) with up to 4 channels, not {tuple(pixels.shape)}")
-    if pixels.shape[1] * pixels.shape[2] > MAX_PIXELS:
-        raise InputError(f"{pixels.shape[2]}×{pixels.shape[1]} is past the limit of {MAX_PIXELS:,} pixels")
-    if pixels.dtype == torch.uint16:
-        pixels = torch.from_numpy(_deep_to_uint8(pixels.cpu().numpy())).to(pixels.device)
-    elif pixels.is_floating_point():
-        low, high = map(float, pixels.aminmax()) if pixels.numel() else (0.0, 0.0)
-        if not -0.5 / 255 < low <= high < 255.5 / 255:
-            raise InputError(f"a float image runs from 0 to 1, and this one from {low:g} to {high:g}")
-        pixels = (pixels.float() * 255).round_().to(torch.uint8)
-    elif pixels.dtype != torch.uint8:
-        raise InputError(f"an image is uint8, uint16 or float, not {pixels.dtype}")
+    check_size(pixels.shape[2], pixels.shape[1])
+    pixels = to_uint8(pixels)
     if len(pixels) in (2, 4):  # on white, since ink on a clear ground would otherwise be all black
-        ink = (255 - pixels[:-1]).int().mul_(pixels[-1]).add_(127).floor_divide_(255)
-        pixels = 255 - ink.to(torch.uint8)
+        flat = torch.empty_like(pixels[:-1])
+        for band, out in zip(pixels.split(256, 1), flat.split(256, 1), strict=True):
+            out.copy_(255 - ((255 - band[:-1]).int() * band[-1] + 127) // 255)
+        return flat
     return pixels
+
+
+def to_uint8(pixels: Tensor) -> Tensor:
+    if pixels.dtype == torch.uint8:
+        return pixels
+    if pixels.dtype == torch.uint16:
+        return torch.from_numpy(_deep_to_uint8(pixels.cpu().numpy())).to(pixels.device)
+    if not pixels.is_floating_point():
+        raise InputError(f"an image is uint8, uint16 or float, not {pixels.dtype}")
+    low, high = map(float, pixels.aminmax()) if pixels.numel() else (0.0, 0.0)
+    if not -0.5 / 255 < low <= high < 255.5 / 255:
+        raise InputError(f"a float image runs from 0 to 1, and this one from {low:g} to {high:g}")
+    return (pixels.float() * 255).round_().to(torch.uint8)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from facedet_torch.errors import InputError, check_range
-from facedet_torch.images import ImageLike, as_pixels
+from facedet_torch.images import ImageLike, as_pixels, check_size, to_uint8
 from facedet_torch.structures import Detections
 
 MAX_FACES = 5000
@@ -71,7 +71,10 @@ class Detector(nn.Module):
             raise InputError(f"max_size is {max_size:g}, which is below the smallest size, {min_size or 1:g}")
         return Search(threshold, min_size, max_size, max_faces)
 
-    def as_batch(self, images: Any) -> Sequence[Tensor]:
+    def as_batch(self, images: Any) -> Any:
+        if isinstance(images, Tensor) and images.shape[1] in (1, 3):  # stays whole, for one pass on a GPU
+            check_size(images.shape[3], images.shape[2])
+            return to_uint8(images.detach())
         return [as_pixels(image) for image in images]
 
     def detect(self, images: Sequence[Tensor], search: Search) -> list[Detections]:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -12,6 +13,8 @@ from torch import Tensor
 
 from facedet_torch import classifiers
 from facedet_torch.detectors.base import Detector
+from facedet_torch.detectors.fcn import FCN
+from facedet_torch.detectors.network import Network
 from facedet_torch.detectors.sliding import SlidingWindow
 from facedet_torch.errors import InputError
 from facedet_torch.ops.preprocessing import PREPROCESSINGS
@@ -58,12 +61,15 @@ def save(detector: Detector, path: str | os.PathLike) -> None:
         "threshold": repr(detector.threshold),
         "training_data": detector.training_data,
     }
-    if not isinstance(detector, SlidingWindow):
-        raise InputError(f"{detector.name} cannot be saved")
-    metadata["arguments"] = json.dumps(detector.classifier.arguments)
-    metadata["thresholds"] = json.dumps(detector.thresholds | {detector.preprocessing: detector.threshold})
-    metadata["preprocessing"] = detector.preprocessing
-    write_tensors(Path(path), detector.classifier.state_dict(), metadata)
+    if isinstance(detector, FCN):
+        learner: Any = detector.network
+    elif isinstance(detector, SlidingWindow):
+        learner = detector.classifier
+        metadata["thresholds"] = json.dumps(detector.thresholds | {detector.preprocessing: detector.threshold})
+        metadata["preprocessing"] = detector.preprocessing
+    else:
+        raise InputError(f"{detector.name} is another project's detector, and cannot be saved")
+    write_tensors(Path(path), learner.state_dict(), metadata | {"arguments": json.dumps(learner.arguments)})
 
 
 def read(path: Path) -> Detector:
@@ -83,6 +89,10 @@ def read(path: Path) -> Detector:
 
 
 def _restore(name: str, tensors: dict[str, Tensor], metadata: dict[str, str]) -> Detector:
+    if name == FCN.name:
+        network = Network(**json.loads(metadata["arguments"]))
+        network.load_state_dict(tensors)
+        return FCN(network)
     classifier = classifiers.build(name, json.loads(metadata["arguments"]))
     classifier.restore(tensors)
     detector = SlidingWindow(classifier, {k: float(v) for k, v in json.loads(metadata["thresholds"]).items()})

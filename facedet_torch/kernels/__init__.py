@@ -1,4 +1,4 @@
-"""Fused back ends. Each has the functions of `ops.scan`, and is imported on first use."""
+"""Fused back ends. Each has the functions of `ops.scan` or of `ops.network`, and is imported on first use."""
 
 import os
 import shutil
@@ -10,23 +10,21 @@ from types import ModuleType
 import torch
 
 from facedet_torch.errors import InputError, check_choice
-from facedet_torch.ops import scan
+from facedet_torch.ops import network, scan
 
 BACKENDS = ("auto", "torch", "fused")
 
 
 @cache
-def choose_backend(backend: str, device: torch.device) -> ModuleType:
+def choose_backend(backend: str, device: torch.device, family: str = "scan") -> ModuleType:
     check_choice("backend", backend, BACKENDS)
-    if backend != "torch" and device.type == "cpu":
-        return import_module("facedet_torch.kernels.cpu")
-    if backend != "torch" and device.type == "cuda" and _triton_can_launch():
-        return import_module("facedet_torch.kernels.cuda")
+    if backend != "torch" and (device.type == "cpu" or (device.type == "cuda" and _triton_can_launch())):
+        return import_module(f"{__name__}.{'' if family == 'scan' else 'network_'}{device.type}")
     if backend == "fused":
         raise InputError(
             f"no fused back end for {device.type} here; on CUDA it needs Triton and a C compiler"
         )
-    return scan
+    return scan if family == "scan" else network
 
 
 def _triton_can_launch() -> bool:

@@ -75,7 +75,7 @@ def direction_distance(
 
 
 def suppress(boxes: Tensor, overlap: float, limit: int) -> Tensor:
-    return torch.from_numpy(_suppress(boxes.contiguous().numpy(), overlap, limit))
+    return torch.from_numpy(suppress_sorted(boxes.contiguous().numpy(), overlap, limit))
 
 
 def _scan(
@@ -318,7 +318,7 @@ def _directions(
 
 
 @kernel
-def _suppress(boxes: ndarray, overlap: float, limit: int) -> ndarray:
+def suppress_sorted(boxes: ndarray, overlap: float, limit: int) -> ndarray:
     limit = min(limit, len(boxes))
     kept, count, pitch = np.empty(limit, np.int64), 0, limit + 16
     sides = np.zeros((4, pitch), float32)

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 import triton
@@ -21,7 +20,7 @@ RANDOM_COST = tl.constexpr(2 / math.pi)
 
 def resample(image: Tensor, table: Tensor, spans: Tensor, canvas: Tensor) -> None:
     grid = (triton.cdiv(canvas.shape[0], 4) * triton.cdiv(canvas.shape[1], 32), len(table))
-    with _on(canvas):
+    with on_device_of(canvas):
         resample_kernel[grid](image, image.shape[1], table, spans, canvas, canvas.shape[1], SUBPIXELS)
 
 
@@ -46,7 +45,7 @@ def direction_distance(
 ) -> Tensor:
     out, size = strokes.new_empty(len(windows)), windows.shape[1]
     corners = (first_block(blocks) + (cells - 1) * CELL).int()
-    with _on(windows):
+    with on_device_of(windows):
         direction_kernel[(len(windows),)](
             *(windows.contiguous(), corners.contiguous(), strokes.contiguous(), out, len(cells), contrast),
             *(size, blocks, triton.next_power_of_2(len(cells))),
@@ -55,7 +54,7 @@ def direction_distance(
     return out
 
 
-def _on(tensor: Tensor) -> AbstractContextManager:
+def on_device_of(tensor: Tensor) -> AbstractContextManager:
     """Triton launches on the current GPU, wherever its arguments are."""
     return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
 
@@ -72,7 +71,7 @@ def _scan(
     dots: int = 0,
 ) -> Tensor:
     lanes = triton.next_power_of_2(size * size)
-    with _on(canvas):
+    with on_device_of(canvas):
         scan_kernel[(triton.cdiv(len(corners), WINDOWS_A_PROGRAM),)](
             *(canvas, canvas.shape[1], corners.contiguous(), len(corners), weights.contiguous(), out),
             *(mode, dots, size, lanes, plane, equalize, WINDOWS_A_PROGRAM),
@@ -83,12 +82,12 @@ def _scan(
 
 @triton.jit(do_not_specialize=["pitch", "windows"])
 def scan_kernel(
-    canvas: Any,
-    pitch: Any,
-    corners: Any,
-    windows: Any,
-    weights: Any,
-    out: Any,
+    canvas: tl.tensor,
+    pitch: tl.tensor,
+    corners: tl.tensor,
+    windows: tl.tensor,
+    weights: tl.tensor,
+    out: tl.tensor,
     mode: tl.constexpr,
     dots: tl.constexpr,
     size: tl.constexpr,
@@ -116,8 +115,8 @@ def scan_kernel(
             pixels = tl.minimum(tl.maximum(pixels + shift.to(tl.int32) - (1024 - 128), 0), 255)
         if equalize:
             pixels = tl.where(inside, pixels, 255)  # spare lanes go to the last bin, which is capped
-            below = tl.minimum(tl.cumsum(tl.histogram(pixels, 256)), count)
-            pixels = tl.gather((255 * below + count // 2) // count, pixels, 0)
+            below = tl.minimum(tl.cumsum(tl.histogram(pixels, 256)), count).to(tl.uint32)
+            pixels = tl.gather((255 * below + count // 2) // count, pixels, 0).to(tl.int32)
         if mode == "levels":
             tl.store(out + window * count + position, pixels.to(tl.uint8), inside)
         elif mode == "lookup":
@@ -134,7 +133,7 @@ def scan_kernel(
 
 @triton.jit(do_not_specialize=["image_pitch", "pitch"])
 def resample_kernel(
-    image: Any, image_pitch: Any, table: Any, spans: Any, canvas: Any, pitch: Any, subpixels: tl.constexpr
+    image: tl.tensor, image_pitch: tl.tensor, table: tl.tensor, spans: tl.tensor, canvas: tl.tensor, pitch: tl.tensor, subpixels: tl.constexpr
 ) -> None:
     patch = table + 6 * tl.program_id(1)
     height, width = tl.load(patch + 2), tl.load(patch + 3)
@@ -167,12 +166,12 @@ def resample_kernel(
 
 @triton.jit
 def direction_kernel(
-    windows: Any,
-    corners: Any,
-    strokes: Any,
-    out: Any,
-    cells: Any,
-    contrast: Any,
+    windows: tl.tensor,
+    corners: tl.tensor,
+    strokes: tl.tensor,
+    out: tl.tensor,
+    cells: tl.tensor,
+    contrast: tl.tensor,
     size: tl.constexpr,
     blocks: tl.constexpr,
     lanes: tl.constexpr,

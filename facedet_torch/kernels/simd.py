@@ -220,6 +220,27 @@ def sqrt(_: Any, vector: Any) -> Any:
     return vector(vector), lambda c, builder, _, values: _call(builder, "sqrt", values[0].type, list(values))
 
 
+@intrinsic
+def fetch_add(_: Any, array: Any, offset: Any, amount: Any) -> Any:
+    """Add to an int64 that threads share, and return what it held. Earlier writes become visible with it."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        counter = _pointer(context, builder, array, values[0], values[1], types.int64)
+        return builder.atomic_rmw("add", counter, values[2], "acq_rel")
+
+    return types.int64(array, types.intp, types.int64), build
+
+
+@intrinsic
+def peek(_: Any, array: Any, offset: Any) -> Any:
+    """Read a counter of `fetch_add`."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(_pointer(context, builder, array, values[0], values[1], types.int64), "acquire", 8)
+
+    return types.int64(array, types.intp), build
+
+
 def _binary(on_floats: Any, on_integers: Any) -> Any:
     """A lane-wise operation, given as functions of (builder, left, right). Integers, bytes aside, are signed."""
 

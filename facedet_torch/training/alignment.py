@@ -11,7 +11,7 @@ from facedet_torch.images import sample_pixels, to_grey
 from facedet_torch.ops.pyramid import FINE
 from facedet_torch.structures import Sample
 
-EYES_IN_BOX = torch.tensor([[0.27, 0.39], [0.73, 0.39]])  # where a label has no eyes
+EYES_IN_BOX = torch.tensor([[0.28, 0.37], [0.72, 0.37]])  # where a label has no eyes
 
 
 def eyes_of(sample: Sample) -> Tensor:

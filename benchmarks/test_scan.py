@@ -1,0 +1,77 @@
+"""`score_maps` beside the obvious way to scan in torch."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import facedet_torch as fd
+from facedet_torch.detectors import shipped
+from facedet_torch.images import as_pixels, to_grey
+from facedet_torch.ops.pyramid import levels
+
+SIZES = [(160, 120), (640, 480), (2000, 1500)]
+MODELS = [name for name in shipped() if name != "fcn"]
+
+
+def plain_scan(level, template):
+    """Plane, equalisation and distance by matmul, scatter_add_, cumsum and gather, on tiles that fit the cache."""
+    u = torch.arange(-19.0, 20, 2, device=level.device)
+    basis = torch.stack([u.repeat(20) / 53200**0.5, u.repeat_interleave(20) / 53200**0.5, torch.full_like(u, 0.05).repeat(20)])
+    windows = level.unfold(0, 20, 1).unfold(1, 20, 1)
+    tile = 2**18 if level.is_cuda else 1200
+    scores = []
+    for rows in windows.split(max(1, tile // windows.shape[1])):
+        x = rows.reshape(-1, 400)
+        x = torch.addmm(x, x @ basis.T, basis, alpha=-1).add_(128.5).clamp_(0, 255).long()
+        counts = level.new_zeros(len(x), 256).scatter_add_(1, x, level.new_ones(1).expand_as(x))
+        table = counts.cumsum(1).mul_(255 / 400).add_(0.5).floor_()
+        scores.append(table.gather(1, x).sub_(template).square_().sum(1))
+    return torch.cat(scores)
+
+
+@pytest.fixture(params=SIZES, ids=lambda size: f"{size[0]}x{size[1]}")
+def image(request, photo, device):
+    return to_grey(as_pixels(photo(*request.param))).to(device)
+
+
+def window_count(image, min_size):
+    return sum(level.rows * level.columns for level in levels(*image.shape, min_size))
+
+
+def group(image, preprocessing):
+    return f"scan {image.shape[1]}×{image.shape[0]}, {preprocessing}"
+
+
+def rounds(image):
+    return 2 if image.numel() > 1e6 and not image.is_cuda else None
+
+
+def test_baseline(timed, image):
+    template = torch.rand(400, device=image.device) * 255
+    pyramid = levels(*image.shape, 20)
+    if image.numel() > 1e6 and not image.is_cuda:
+        pyramid = pyramid[4:]  # its rate does not depend on the level, and all of them would take minutes
+    shapes = [(level.rows + 19, level.columns + 19) for level in pyramid]
+
+    def work():
+        for shape in shapes:
+            plain_scan(F.interpolate(image[None, None].float(), shape, mode="area")[0, 0].round(), template)
+
+    count = sum(level.rows * level.columns for level in pyramid)
+    timed(work, group(image, "both"), "tiled plain torch", count, "windows", rival=True, rounds=rounds(image))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_model(timed, image, device, name):
+    detector = fd.load(name, device)
+    count = window_count(image, detector.classifier.size)
+    timed(lambda: detector.score_maps(image), group(image, "both"), name, count, "windows", rounds=rounds(image))
+
+
+@pytest.mark.parametrize("backend", ["fused", "torch"])
+@pytest.mark.parametrize("preprocessing", ["none", "plane", "equalize", "both"])
+@pytest.mark.parametrize("image", [(640, 480)], indirect=True, ids=["640x480"])
+def test_preprocessing(timed, image, device, preprocessing, backend):
+    detector = fd.load("correlation", device, preprocessing=preprocessing, backend=backend)
+    label = f"correlation, {backend}"
+    timed(lambda: detector.score_maps(image), group(image, preprocessing), label, window_count(image, 20), "windows")

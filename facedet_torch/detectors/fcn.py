@@ -1,0 +1,117 @@
+"""The default detector: a small fully convolutional network, over a pyramid with a factor of four."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from facedet_torch.detectors.base import Detector, Search
+from facedet_torch.detectors.network import Network
+from facedet_torch.kernels import choose_backend
+from facedet_torch.ops.network import PATCH, STRIDES, View
+from facedet_torch.structures import Detections
+
+OVERLAP = 0.4
+WHOLE = 400  # pixels: a level no longer than this needs no coarser one
+HANDOVER = (200, 320)  # the face sizes, on the finer level, that two levels both look for
+TILE_PIXELS = 2**25  # in one pass: of one tile, or of a batch
+SURE_SIZE = 24  # a level may be skipped if the next still shows the smallest wanted face this large
+
+
+class FCN(Detector):
+    name = "fcn"
+
+    def __init__(self, network: Network, threshold: float = 0.5, backend: str = "auto") -> None:
+        super().__init__()
+        self.network, self.threshold, self.backend = network, threshold, backend
+        self.halo = STRIDES[-1] * math.ceil(network.reach / STRIDES[-1])
+        self._weights = list(network.state_dict(keep_vars=True).values())
+        self._plans: dict[tuple, Any] = {}
+
+    @property
+    def device(self) -> torch.device:
+        return self._weights[0].device
+
+    def detect(self, images: Sequence[Tensor] | Tensor, search: Search) -> list[Detections]:
+        device = self.device
+        kernels = choose_backend(self.backend, device, "network")
+        plan, found = self._plan(kernels, device), {}
+        for indices, batch in _batches(images, device):
+            height, width = batch.shape[2:]
+            rows = list(self._candidates(kernels, plan, batch, search)) or [torch.zeros(0, 16, device=device)]
+            merged = rows[0] if len(rows) == 1 else torch.cat(rows)
+            selected = kernels.select(merged, height, width, OVERLAP, search.max_faces, len(batch))
+            for index, faces in zip(indices, selected, strict=True):
+                found[index] = Detections(faces[:, 2:6], faces[:, 1], faces[:, 6:].view(-1, 5, 2))
+        return [found[index] for index in range(len(images))]
+
+    def _candidates(self, kernels: ModuleType, plan: Any, pixels: Tensor, search: Search) -> Iterator[Tensor]:
+        logit, scale, smallest = _logit(search.threshold), 1, search.min_size or 0.0
+        floor = 0.0  # the size, in image pixels, below which a finer level has looked already
+        while min(pixels.shape) > 0 and floor <= search.max_size:
+            height, width = pixels.shape[2:]
+            is_last = max(height, width) <= WHOLE or min(height, width) < HANDOVER[0] // 2
+            if is_last or smallest < SURE_SIZE * PATCH * scale:
+                sizes = max(smallest, floor) / scale, min(search.max_size / scale, math.inf if is_last else HANDOVER[1])
+                for (top, bottom, up, down), (left, right, start, end) in self._tiles(height, width):
+                    tile = pixels if (bottom - top, right - left) == (height, width) else pixels[..., top:bottom, left:right]
+                    view = View(logit, (start, up, end, down), sizes, (left, top), scale)
+                    yield kernels.candidates(kernels.predict(plan, tile), bottom - top, right - left, view)
+                floor = HANDOVER[0] * scale
+            if is_last:
+                break
+            pixels, scale = kernels.shrink(pixels), scale * PATCH
+
+    def _tiles(self, height: int, width: int) -> Iterator[tuple[tuple[int, ...], ...]]:
+        """Along each axis, a tile's start and end, and those of its core within it.
+
+        The halo covers all that a core's cells can see, so tiles give what the whole image would.
+        """
+        cell, side = STRIDES[-1], max(math.isqrt(TILE_PIXELS), TILE_PIXELS // min(height, width))
+
+        def spans(length: int) -> Iterator[tuple[int, ...]]:
+            count = 1 if length <= side else math.ceil(length / max(cell, side - 2 * self.halo))
+            core = cell * math.ceil(length / count / cell)
+            for first in range(0, length, core):
+                start = max(0, first - self.halo)
+                yield start, min(length, first + core + self.halo), first - start, first + core - start
+
+        return itertools.product(spans(height), spans(width))
+
+    def _plan(self, kernels: ModuleType, device: torch.device) -> Any:
+        """The folded weights in a back end's own form, made again if the network has been changed."""
+        key = kernels.__name__, device, sum([weight._version for weight in self._weights])
+        if (plan := self._plans.get(key)) is None:
+            plan = kernels.prepare(self.network.folded())
+            self._plans = {key: plan}
+        return plan
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_plans": {}}
+
+
+def _logit(threshold: float) -> float:
+    return -math.inf if threshold <= 0 else math.inf if threshold >= 1 else math.log(threshold / (1 - threshold))
+
+
+def _batches(images: Sequence[Tensor] | Tensor, device: torch.device) -> Iterator[tuple[Sequence[int], Tensor]]:
+    """Only images of one shape share a pass, since padding would change what a network sees at the edge."""
+    groups = defaultdict(list)
+    for index in range(len(images)):
+        shape = images.shape[1:] if isinstance(images, Tensor) else images[index].shape
+        groups[index if device.type == "cpu" else shape, shape].append(index)
+    for (_, shape), members in groups.items():
+        most = max(1, min(TILE_PIXELS * 2 // max(1, shape[1] * shape[2]), 4096))
+        for start in range(0, len(members), most):
+            indices = members[start : start + most]
+            if isinstance(images, Tensor):
+                yield indices, images[indices[0] : indices[-1] + 1].to(device)
+            elif len(indices) == 1:
+                yield indices, images[indices[0]][None].to(device)
+            else:
+                yield indices, torch.stack([images[index].to(device) for index in indices])

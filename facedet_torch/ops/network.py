@@ -1,0 +1,148 @@
+"""Running a trained fully convolutional detector: the plain torch version of `kernels.network_*`.
+
+The network is a list of convolutions. Each cell of its three output maps predicts, in 16 numbers, a
+score's logit, a box's centre and log size, and five landmarks. Faces pass between the steps here as
+rows of 16: the image's index in the batch, the score, x1 y1 x2 y2, and five x y.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from facedet_torch.devices import full_precision
+from facedet_torch.ops.boxes import suppress
+
+STRIDES = (8, 16, 32)
+OUTPUTS = 16
+PATCH = 4  # the first layer's kernel and stride, and the factor between pyramid levels
+BOX_UNIT = 3.0  # strides: the side of a box whose log size is 0
+GREY, CONTRAST = 128, 64  # the network sees (pixel - GREY) / CONTRAST
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """One convolution. Layers are named by their index; the image is -1."""
+
+    source: int
+    channels: int
+    kernel: int
+    step: int = 1
+    coarser: int | None = None  # a layer of half the size, enlarged and added
+    relu: bool = True
+
+    @property
+    def padding(self) -> int:
+        return 1 if self.kernel == 3 else 0
+
+
+class Layer(NamedTuple):
+    wiring: Wiring
+    weight: Tensor
+    bias: Tensor
+
+
+class View(NamedTuple):
+    """Which of a tile's predictions count, and how they map to the whole image."""
+
+    logit: float  # the least
+    core: tuple[int, int, int, int]  # x1 y1 x2 y2 in the tile: the cells that are its own
+    sizes: tuple[float, float]  # the range of a box's longer side, in the tile's pixels
+    origin: tuple[int, int]  # the tile's x and y on its level
+    scale: int  # image pixels for each of the level's
+
+
+def prepare(layers: Sequence[Layer]) -> Sequence[Layer]:
+    """Whatever `predict` wants of the weights. The last three layers are the outputs."""
+    return layers
+
+
+def normalised(pixels: Tensor) -> Tensor:
+    """(B, C, H, W) grey levels as the network's input: RGB, padded to whole patches."""
+    inputs = (pixels.expand(-1, 3, -1, -1).float() - GREY) / CONTRAST
+    inputs = F.pad(inputs, (0, -inputs.shape[3] % PATCH, 0, -inputs.shape[2] % PATCH))
+    return inputs.contiguous(memory_format=torch.channels_last)
+
+
+def finish_layer(wiring: Wiring, sums: Tensor, maps: Sequence[Tensor]) -> Tensor:
+    if wiring.coarser is not None:
+        sums = sums + F.interpolate(maps[wiring.coarser], scale_factor=2)[..., : sums.shape[2], : sums.shape[3]]
+    return sums.relu() if wiring.relu else sums
+
+
+def flattened(maps: Sequence[Tensor]) -> Tensor:
+    return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps[-len(STRIDES) :]], 1)
+
+
+def predict(layers: Sequence[Layer], pixels: Tensor) -> Tensor:
+    """(B, cells, 16) for uint8 (B, C, H, W). Cells run row by row, finest map first."""
+    maps: list[Tensor] = []
+    with full_precision(pixels.device):
+        for wiring, weight, bias in layers:
+            source = maps[wiring.source] if maps else normalised(pixels)
+            maps.append(finish_layer(wiring, F.conv2d(source, weight, bias, wiring.step, wiring.padding), maps))
+    return flattened(maps)
+
+
+def map_shapes(height: int, width: int) -> list[tuple[int, int]]:
+    return [(math.ceil(height / stride), math.ceil(width / stride)) for stride in STRIDES]
+
+
+def anchors(cells: Tensor, height: int, width: int) -> Tensor:
+    """(..., 3): the x and y of each numbered cell's centre, and its stride."""
+    strides, columns, start = torch.full_like(cells, STRIDES[0]), torch.zeros_like(cells), 0
+    index = cells
+    for stride, (rows, across) in zip(STRIDES, map_shapes(height, width), strict=True):
+        here = cells >= start
+        strides, columns = strides.masked_fill(here, stride), columns.masked_fill(here, across)
+        index = torch.where(here, cells - start, index)
+        start += rows * across
+    return torch.stack([(index % columns + 0.5) * strides, (index // columns + 0.5) * strides, strides], -1)
+
+
+def decode(predictions: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
+    """Boxes (..., 4) and landmarks (..., 5, 2) from (..., 16) predictions and their anchors."""
+    place, stride = anchor[..., :2], anchor[..., 2:]
+    centre = place + predictions[..., 1:3] * stride
+    reach = predictions[..., 3:5].clamp(max=4).exp() * (stride * (BOX_UNIT / 2))
+    landmarks = place[..., None, :] + predictions[..., 5:15].unflatten(-1, (5, 2)) * stride[..., None]
+    return torch.cat([centre - reach, centre + reach], -1), landmarks
+
+
+def candidates(predictions: Tensor, height: int, width: int, view: View) -> Tensor:
+    """The rows of the faces that a batch of tiles predicts."""
+    image, cell = (predictions[..., 0] > view.logit).nonzero().T
+    chosen, anchor = predictions[image, cell].float(), anchors(cell, height, width)
+    boxes, landmarks = decode(chosen, anchor)
+    size = (boxes[:, 2:] - boxes[:, :2]).amax(1)
+    (left, top, right, bottom), x, y = view.core, anchor[:, 0], anchor[:, 1]
+    counts = (x >= left) & (x < right) & (y >= top) & (y < bottom) & (size >= view.sizes[0]) & (size <= view.sizes[1])
+    points = torch.cat([boxes, landmarks.flatten(1)], 1)
+    points[:, 0::2] += view.origin[0]
+    points[:, 1::2] += view.origin[1]
+    return torch.cat([image[:, None], chosen[:, :1].sigmoid(), points * view.scale], 1)[counts]
+
+
+def select(rows: Tensor, height: int, width: int, overlap: float, limit: int, images: int) -> list[Tensor]:
+    """For each image, its rows clipped to it, best first and with overlaps suppressed."""
+    rows[:, 2:6:2].clamp_(0, width)
+    rows[:, 3:6:2].clamp_(0, height)
+    rows = rows[(rows[:, 4:6] > rows[:, 2:4]).all(1)]
+    rows = rows[rows[:, 1].argsort(descending=True, stable=True)]
+    # Side by side, the images need only one pass. Doubles keep the shifted corners exact.
+    boxes = rows[:, 2:6] if images == 1 else rows[:, 2:6].double() + rows[:, :1].double() * (width + 1)
+    rows = rows[suppress(boxes, overlap, limit if images == 1 else len(rows))]
+    owner, order = rows[:, 0].long().sort(stable=True)
+    return [faces if len(faces) <= limit else faces[:limit] for faces in rows[order].split(owner.bincount(minlength=images).tolist())]
+
+
+def shrink(pixels: Tensor) -> Tensor:
+    """The next pyramid level of uint8 (B, C, H, W): rounded means of whole patches."""
+    height, width = (side // PATCH for side in pixels.shape[2:])
+    rows = max(1, 2**24 // max(1, pixels[:, :, :PATCH].numel())) * PATCH
+    bands = pixels[..., : height * PATCH, : width * PATCH].split(rows, 2)
+    return torch.cat([(F.avg_pool2d(band.float(), PATCH) + 0.5).to(torch.uint8) for band in bands], 2)

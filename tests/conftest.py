@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import facedet_torch as fd
+from facedet_torch.images import to_grey
+
+PACKAGE = Path(fd.__file__).parent
+SHARED = Path(__file__).parents[2] / "shared"
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not (torch.cuda.is_available() or INTERPRETED):
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the research datasets in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def astronaut_path():
+    return PACKAGE / "data" / "demo_set" / "astronaut.jpg"
+
+
+@pytest.fixture(scope="session")
+def astronaut(astronaut_path):
+    return fd.read_image(astronaut_path)
+
+
+@pytest.fixture(scope="session")
+def grey(astronaut):
+    """The astronaut's head, at odd sizes, with a blank, a saturated and a two-tone patch."""
+    image = to_grey(astronaut)[30:201, 130:319].clone()
+    image[:62, :64], image[-62:, :64] = 77, 255
+    image[-62:, -62:] = (torch.arange(62) > 30) * 255
+    return image

@@ -1,0 +1,144 @@
+"""The fused back ends against plain torch. Under TRITON_INTERPRET=1 the CUDA cases run on CPU tensors."""
+
+import os
+import subprocess
+import sys
+from importlib import import_module
+
+import pytest
+import torch
+
+from facedet_torch.detectors.network import Network
+from facedet_torch.ops import network, pyramid, scan
+
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+STEPS = [(False, False), (True, False), (False, True), (True, True)]
+
+
+@pytest.fixture
+def place(device):
+    return torch.device("cpu") if INTERPRETED else device
+
+
+@pytest.fixture
+def fused(device):
+    return import_module(f"facedet_torch.kernels.{device.type}")
+
+
+@pytest.fixture
+def fused_network(device):
+    return import_module(f"facedet_torch.kernels.network_{device.type}")
+
+
+def windows_of(grey, size, place):
+    """The image beside noise, with the corner windows and a random lot of the others."""
+    canvas = torch.cat([grey, torch.randint(0, 256, grey.shape, dtype=torch.uint8)], 1)
+    grid = torch.arange(canvas.numel(), dtype=torch.int32).view_as(canvas)[: 1 - size, : 1 - size]
+    extremes = grid[[0, 0, -1, -1, -1], [0, -1, 0, -1, grey.shape[1] - 31 - size // 2]]
+    lot = grid.flatten()[torch.randperm(grid.numel())[: 4 if INTERPRETED else 1_200_000 // size**2]]
+    return canvas.to(place), torch.cat([extremes, lot]).to(place), size
+
+
+@pytest.mark.parametrize("size", [20, 60])
+@pytest.mark.parametrize(("plane", "equalize"), STEPS)
+def test_preprocessed_pixels_agree_bit_for_bit(grey, fused, place, size, plane, equalize):
+    canvas, corners, _ = windows = windows_of(grey, size, place)
+    expected = scan.levels(canvas.cpu(), corners.cpu(), size, plane, equalize)
+    assert torch.equal(fused.levels(*windows, plane, equalize).cpu(), expected)
+    assert torch.equal(scan.levels(*windows, plane, equalize).cpu(), expected)
+
+
+@pytest.mark.parametrize(("size", "plane"), [(20, False), (20, True), (60, True)])
+def test_projections_agree(grey, fused, place, size, plane):
+    arguments = *windows_of(grey, size, place), plane, True, torch.randn(3, size, size, device=place) / size
+    torch.testing.assert_close(fused.project(*arguments), scan.project(*arguments), rtol=1e-5, atol=1e-3)
+
+
+@pytest.mark.parametrize(("plane", "equalize"), STEPS)
+def test_lookups_agree(grey, fused, place, plane, equalize):
+    arguments = *windows_of(grey, 20, place), plane, equalize, torch.randn(400, 256, device=place)
+    torch.testing.assert_close(fused.lookup(*arguments), scan.lookup(*arguments), rtol=0, atol=2e-4)
+
+
+def test_no_windows_give_empty_results(grey, fused, place):
+    canvas, corners, size = windows_of(grey, 20, place)
+    assert fused.levels(canvas, corners[:0], size, True, True).shape == (0, 20, 20)
+    assert fused.lookup(canvas, corners[:0], size, True, True, torch.ones(400, 256, device=place)).shape == (0,)
+
+
+@pytest.mark.parametrize("blocks", [2, 5, 7])
+def test_direction_distances_agree(grey, fused, place, blocks):
+    windows = scan.levels(*windows_of(grey, 60, place), True, True)
+    cells = torch.cat([torch.randint(1, 19, (35, 2)), torch.tensor([[1, 1], [18, 18]])]).to(place)
+    angles = torch.rand(37, device=place) * 7
+    strokes = torch.stack([angles.cos(), angles.sin(), torch.full_like(angles, 1 / 37)], 1)
+    arguments = windows, cells, strokes, blocks, 12.0
+    torch.testing.assert_close(fused.direction_distance(*arguments), scan.direction_distance(*arguments), rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize(("min_size", "size", "halo"), [(13.7, 20, 0), (20, 20, 2), (41, 60, 6)])
+def test_pyramids_agree_bit_for_bit(grey, fused, place, min_size, size, halo):
+    image = (grey[60:103, 70:115] if INTERPRETED else grey).contiguous()
+    levels = pyramid.levels(*image.shape, min_size, phases=1 if INTERPRETED else 3)[:: 3 if INTERPRETED else 1]
+    for sheet in pyramid.sheets(image.shape, levels, size, halo, place):
+        got, expected = (torch.zeros(sheet.shape, dtype=torch.uint8, device=place) for _ in range(2))
+        fused.resample(image.to(place), *sheet.sampling, got)
+        scan.resample(image.to(place), *sheet.sampling, expected)
+        assert expected.any() and torch.equal(got, expected)
+
+
+@pytest.mark.parametrize("limit", [5, 10_000])
+def test_suppression_agrees_with_torchvision(fused, place, limit):
+    from torchvision.ops import nms
+
+    corners = torch.rand(9000, 2, device=place) * 300
+    boxes = torch.cat([corners, corners + 10 + torch.rand_like(corners) * 40], 1)
+    expected = nms(boxes, -torch.arange(9000.0, device=place), 0.3)[:limit]
+    assert torch.equal(fused.suppress(boxes, 0.3, limit), expected)
+
+
+def random_layers(place):
+    model = Network([16, 48, 32, 80], [1, 1, 0, 1], [2, 1])
+    for name, weight in model.named_parameters():
+        weight.data = torch.randn_like(weight) * (weight[0].numel() ** -0.5 if "conv" in name else 0.5)
+    return model.to(place).eval().folded()
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 1, 1), (2, 1, 37, 21), (1, 3, 45, 70), (3, 3, 131, 422)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_networks_agree(fused_network, device, place, shape, layout):
+    if INTERPRETED and (shape[2] > 100 or (layout == torch.channels_last) != (shape[1] == 3)):
+        pytest.skip("slow in the interpreter")
+    layers = random_layers(place)
+    pixels = torch.randint(0, 256, shape, dtype=torch.uint8, device=place).contiguous(memory_format=layout)
+    got, expected = fused_network.predict(fused_network.prepare(layers), pixels), network.predict(layers, pixels)
+    torch.testing.assert_close(got, expected, rtol=0, atol=2e-4 if device.type == "cpu" else 1e-2)
+    if shape[2] > 4:
+        assert torch.equal(fused_network.shrink(pixels), network.shrink(pixels))
+
+
+def test_decoding_agrees(fused_network, place):
+    predictions = torch.randn(3, 7 * 9 + 4 * 5 + 2 * 3, 16, device=place) * 0.7
+    view = network.View(-0.2, (8, 0, 64, 40), (10.0, 150.0), (32, 64), 4)
+    got, expected = (
+        backend.select(backend.candidates(predictions, 50, 70, view), 400, 300, 0.4, 6, 3)
+        for backend in (fused_network, network)
+    )
+    assert all(len(rows) > 2 for rows in expected)
+    torch.testing.assert_close(got, expected, rtol=1e-5, atol=1e-3)
+
+
+def run_pytest(*arguments, **environment):
+    command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", __file__, *arguments]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:]
+
+
+def test_triton_kernels_in_the_interpreter():
+    pytest.importorskip("triton")
+    run_pytest("-m", "cuda", TRITON_INTERPRET="1")
+
+
+def test_numba_kernels_on_a_processor_with_no_avx(tmp_path):
+    selection = "cpu and pixels_agree and True-True-20"
+    run_pytest("-k", selection, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=str(tmp_path))
