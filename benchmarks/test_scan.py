@@ -16,7 +16,9 @@ MODELS = [name for name in shipped() if name != "fcn"]
 def plain_scan(level, template):
     """Plane, equalisation and distance by matmul, scatter_add_, cumsum and gather, on tiles that fit the cache."""
     u = torch.arange(-19.0, 20, 2, device=level.device)
-    basis = torch.stack([u.repeat(20) / 53200**0.5, u.repeat_interleave(20) / 53200**0.5, torch.full_like(u, 0.05).repeat(20)])
+    basis = torch.stack(
+        [u.repeat(20) / 53200**0.5, u.repeat_interleave(20) / 53200**0.5, torch.full_like(u, 0.05).repeat(20)]
+    )
     windows = level.unfold(0, 20, 1).unfold(1, 20, 1)
     tile = 2**18 if level.is_cuda else 1200
     scores = []
@@ -74,4 +76,10 @@ def test_model(timed, image, device, name):
 def test_preprocessing(timed, image, device, preprocessing, backend):
     detector = fd.load("correlation", device, preprocessing=preprocessing, backend=backend)
     label = f"correlation, {backend}"
-    timed(lambda: detector.score_maps(image), group(image, preprocessing), label, window_count(image, 20), "windows")
+    timed(
+        lambda: detector.score_maps(image),
+        group(image, preprocessing),
+        label,
+        window_count(image, 20),
+        "windows",
+    )

@@ -1,6 +1,7 @@
 # What the experiments on window classifiers share.
 models: [euclidean, correlation, pca, snow, gradient, gabor] # names, or paths of model files
 vary: null
+retrain: true # false takes the shipped weights of each model whose settings and training data are unchanged
 train:
   faces: cuhk_points
   scenes: negatives/train

@@ -4,7 +4,7 @@ import argparse
 import sys
 from importlib import import_module
 
-COMMANDS = ("evaluate", "train")
+COMMANDS = ("detect", "evaluate", "train")
 
 
 def main() -> None:

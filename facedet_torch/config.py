@@ -23,7 +23,7 @@ from facedet_torch.structures import Dataset
 
 PACKAGE = "facedet_torch.conf"
 PATH_SETTING = re.compile(
-    r"(\+{0,2}(?:data_root|peers_root|out|init|faces|scenes|(?:train|test)\.\w+|hydra\.(?:run|sweep)\.dir))=(?!null$|[\[{'\"]|.*\$\{)(.+)"
+    r"(\+{0,2}(?:data_root|peers_root|out|init|faces|scenes|datasets|(?:train|test)\.\w+|hydra\.(?:run|sweep)\.dir))=(?!null$|[\[{'\"]|.*\$\{)(.+)"
 )
 
 
@@ -114,3 +114,7 @@ def from_settings(kind: Any, settings: Mapping[str, Any]) -> Any:
     for key in settings:
         check_choice("setting", key, [field.name for field in fields(kind)])
     return kind(**settings)
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,6 +1,8 @@
-"""The one error that the user, not the program, has to mend."""
+"""Errors that the user, not the program, has to mend."""
 
 from collections.abc import Collection
+from importlib import import_module
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -8,6 +10,22 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return " ".join(super().__str__().splitlines())
+
+
+class UnreadableError(InputError):
+    """The arguments are a file's path and the cause."""
+
+    def __str__(self) -> str:
+        return " ".join(f"cannot read {self.args[0]}: {self.args[1]}".splitlines())
+
+
+def require(module: str, purpose: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs {module}: in facedet_torch's folder, run pip install '.[{extra}]'"
+        ) from error
 
 
 def check_choice(what: str, value: object, choices: Collection[object]) -> None:

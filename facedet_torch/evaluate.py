@@ -9,9 +9,11 @@ from facedet_torch.config import run_command
 
 
 def evaluate(settings: dict[str, Any]) -> None:
+    from facedet_torch.experiments.unconstrained import Benchmark
     from facedet_torch.experiments.windows import Comparison
 
-    Comparison(settings).run(Path(HydraConfig.get().runtime.output_dir))
+    experiment = Comparison(settings) if "protocol" in settings else Benchmark(settings)
+    experiment.run(Path(HydraConfig.get().runtime.output_dir))
 
 
 def main() -> None:

@@ -1,38 +1,43 @@
 """`python -m facedet_torch.train model=NAME`: train one model and write its file. Run it again to resume."""
 
+import os
+import zlib
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 
-from facedet_torch.config import dataset_from, run_command
-from facedet_torch.detectors.store import save
+from facedet_torch.config import run_command
+from facedet_torch.detectors.store import read_tensors, save
 from facedet_torch.devices import choose_device
 from facedet_torch.errors import InputError
 from facedet_torch.training.checkpoints import Checkpoint
 
 
 def train(settings: dict[str, Any]) -> None:
-    from facedet_torch.experiments.windows import make_trainer
+    from facedet_torch.experiments.fitting import fit_classifier, fit_fcn
 
-    model, root, device = settings["model"], settings["data_root"], choose_device(settings["device"])
-    run_folder = Path(HydraConfig.get().runtime.output_dir)
-    out = Path(settings["out"] or run_folder / f"{model['name']}.safetensors").expanduser()
-    if out.is_dir():
-        raise InputError(f"out={out} is a folder; give the model file's name")
-    out.parent.mkdir(parents=True, exist_ok=True)
+    name, device = settings["model"]["name"], choose_device(settings["device"])
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    out = Path(settings["out"] or folder / f"{name}.safetensors").expanduser()
+    if out.exists():  # a mistyped `out` must not cost someone a file
+        try:
+            read_tensors(out)
+        except InputError:
+            raise InputError(f"out={out} exists and is not a model file; choose another name") from None
     decisive = {key: value for key, value in settings.items() if key not in ("device", "out")}
-    checkpoint = Checkpoint(out.with_name(f"{out.name}.resume"), decisive)
-    trainer = make_trainer(model, device, settings["seed"], checkpoint)
-    faces = dataset_from(settings["faces"] or ("cuhk_points" if root else "demo:train"), root)
-    scenes = dataset_from(
-        settings["scenes"] or ("negatives/train" if root else "demo:train_scenes"), root, format="negatives"
+    # Every run has a new folder, so without `out` the state lies beside those, under the settings' own name.
+    unnamed = Path("outputs", f"{name}-{zlib.crc32(repr(decisive).encode()):08x}")
+    checkpoint = Checkpoint(Path(f"{out if settings['out'] else unnamed}.resume"), decisive)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(out.parent, os.W_OK):
+        raise InputError(f"cannot write to {out.parent}")
+    detector = (
+        fit_fcn(settings, device, checkpoint, folder) if name == "fcn" else fit_classifier(settings, device, checkpoint)
     )
-    detector = trainer.train(faces, scenes)
-    trainer.calibrate()
     save(detector, out)
     checkpoint.remove()
-    print(f"Trained {detector.name} on {detector.training_data}: {out}")
+    print(f"Trained {name} on {detector.training_data}: {out}")
 
 
 def main() -> None:

@@ -4,7 +4,8 @@ Preprocessing happens for each window apart, so it cannot be folded into a convo
 therefore never scan. They ask for a primitive, and a back end fuses it with the preprocessing.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from facedet_torch.ops import scan
 from facedet_torch.ops.preprocessing import equalizes, subtracts_plane, window_moments, without_plane
 from facedet_torch.ops.pyramid import STEPS, Sheet
 
+BAND = 2**17  # pixels
 FUSED_DOTS = 8  # past this many, a matrix product of whole windows is faster
 
 
@@ -73,7 +75,14 @@ class Windows:
 
     def crops(self) -> Tensor:
         """The windows with their context, before preprocessing: the inverse of `from_crops`."""
-        return scan.cut(self.canvas, self._context_corners, self.size + 2 * self.halo)
+        return scan.cut(self.canvas, self.context_corners, self.size + 2 * self.halo)
+
+    def in_batches(self, count: int) -> Iterator["Windows"]:
+        """A few crops at a time, each lot on a canvas of its own, since `dense` covers a whole canvas."""
+        for corners in self.corners.split(count):
+            yield Windows.from_crops(
+                replace(self, corners=corners).crops(), self.size, self.preprocessing, self.backend
+            )
 
     def levels(self) -> Tensor:
         """(N, size, size) uint8: the preprocessed windows, rounded to grey levels."""
@@ -85,9 +94,9 @@ class Windows:
             return without_plane(scan.cut(self.canvas, self.corners, self.size).float()) + 128
         return self.levels()
 
-    def map_pixels(self, function: Callable[[Tensor], Tensor]) -> Tensor:
-        """`function` of the `pixels`, a tile of windows at a time."""
-        budget = 2**19 if self.kernels is scan else 2**22
+    def map_pixels(self, function: Callable[[Tensor], Tensor], pixels: int = 2**22) -> Tensor:
+        """`function` of the `pixels`, a tile of windows at a time. Floats want smaller tiles than a kernel does."""
+        budget = min(pixels, 2**19) if self.kernels is scan else pixels
         with full_precision(self.canvas.device):
             return scan.in_tiles(
                 lambda tile: function(replace(self, corners=tile).pixels()), self.corners, self.size, budget
@@ -98,7 +107,7 @@ class Windows:
         with full_precision(self.canvas.device):
             if equalizes(self.preprocessing) and len(weights) <= FUSED_DOTS:
                 columns = self.kernels.project(*self._arguments, weights)
-            elif not equalizes(self.preprocessing) and self._cover_the_canvas:
+            elif not equalizes(self.preprocessing) and self.cover_the_canvas:
                 columns = self._convolve(weights)
             else:
                 columns = self.map_pixels(lambda tile: scan.moments_and_dots(tile, weights))
@@ -109,20 +118,37 @@ class Windows:
         return self.kernels.lookup(*self._arguments, table)
 
     def dense(
-        self, function: Callable[[Tensor], Tensor], points: Sequence[tuple[int, int]] = ((0, 0),)
+        self,
+        function: Callable[[Tensor], Tensor],
+        points: Sequence[tuple[int, int]] = ((0, 0),),
+        then: Callable[[Tensor], Tensor] = lambda values: values,
     ) -> Tensor:
         """(N, points, C): a function of the whole canvas, read at each window. There is no preprocessing.
 
         `function` maps (1, 1, H, W) floats to (1, C, H', W'), with one output for each step of the
         windows, starting at the corner of the first window's context. `points` are (y, x) from there.
+        `then` reduces a tile of the result at a time, where the whole would be too large.
         """
-        with full_precision(self.canvas.device):
-            maps = function(self.canvas[None, None].float())[0].permute(1, 2, 0)
-        corners, step, pitch = self._context_corners, self.size // STEPS, self.canvas.shape[1]
-        cells = corners // (pitch * step) * maps.shape[1] + corners % pitch // step
-        offsets = cells.new_tensor([y * maps.shape[1] + x for y, x in points])
-        read = maps.flatten(0, 1).index_select(0, (cells[:, None] + offsets).flatten())
-        return read.view(len(self), len(points), maps.shape[2])
+        step, (height, pitch), device = self.size // STEPS, self.canvas.shape, self.canvas.device
+        side = self.size + 2 * self.halo
+        # The CPU takes bands of rows, whose maps stay in its cache.
+        rows = step * max(8 * side // step, BAND // (pitch * step)) if device.type == "cpu" else height
+        with full_precision(device):
+            bands = [self.canvas[top : top + rows + side - step] for top in range(0, height - side + 1, rows)]
+            parts = [
+                function(band[None, None].float())[0].permute(1, 2, 0)[: None if band is bands[-1] else rows // step]
+                for band in bands
+            ]
+            maps = torch.cat(parts) if len(parts) > 1 else parts[0].contiguous()
+            corners = self.context_corners
+            cells = corners // (pitch * step) * maps.shape[1] + corners % pitch // step
+            offsets = cells.new_tensor([y * maps.shape[1] + x for y, x in points])
+
+            def read(tile: Tensor) -> Tensor:
+                values = maps.flatten(0, 1).index_select(0, (tile[:, None] + offsets).flatten())
+                return then(values.view(len(tile), len(points), maps.shape[2]))
+
+            return scan.in_tiles(read, cells, math.isqrt(len(points) * maps.shape[2]), 2**21)
 
     @property
     def _arguments(self) -> tuple[Tensor, Tensor, int, bool, bool]:
@@ -135,11 +161,11 @@ class Windows:
         )
 
     @property
-    def _context_corners(self) -> Tensor:
+    def context_corners(self) -> Tensor:
         return self.corners - self.halo * (self.canvas.shape[1] + 1)
 
     @property
-    def _cover_the_canvas(self) -> bool:
+    def cover_the_canvas(self) -> bool:
         """True of a sheet, and false of crops or of a few chosen windows."""
         return 32 * len(self) > self.canvas.numel() > 0
 

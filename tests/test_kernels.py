@@ -8,8 +8,10 @@ from importlib import import_module
 import pytest
 import torch
 
+from facedet_torch.classifiers.adaboost import haar_features
 from facedet_torch.detectors.network import Network
 from facedet_torch.ops import network, pyramid, scan
+from facedet_torch.ops.cascade import Cascade
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 STEPS = [(False, False), (True, False), (False, True), (True, True)]
@@ -73,7 +75,9 @@ def test_direction_distances_agree(grey, fused, place, blocks):
     angles = torch.rand(37, device=place) * 7
     strokes = torch.stack([angles.cos(), angles.sin(), torch.full_like(angles, 1 / 37)], 1)
     arguments = windows, cells, strokes, blocks, 12.0
-    torch.testing.assert_close(fused.direction_distance(*arguments), scan.direction_distance(*arguments), rtol=0, atol=1e-3)
+    torch.testing.assert_close(
+        fused.direction_distance(*arguments), scan.direction_distance(*arguments), rtol=0, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize(("min_size", "size", "halo"), [(13.7, 20, 0), (20, 20, 2), (41, 60, 6)])
@@ -85,6 +89,24 @@ def test_pyramids_agree_bit_for_bit(grey, fused, place, min_size, size, halo):
         fused.resample(image.to(place), *sheet.sampling, got)
         scan.resample(image.to(place), *sheet.sampling, expected)
         assert expected.any() and torch.equal(got, expected)
+
+
+def test_cascades_agree(grey, fused, place):
+    canvas, corners, side = windows_of(grey, 24, place)
+    count = 14 if INTERPRETED else 300
+    votes = (torch.randn(count, 32) * 1024).round() / 1024
+    floors = -1 - torch.arange(count) ** 0.5
+    parts = (
+        haar_features(count),
+        torch.rand(count) * 200,
+        torch.randint(10, 20, (count,)).int(),
+        votes,
+        floors,
+    )
+    model = Cascade(*(part.to(place) for part in parts))
+    expected = scan.cascade(canvas.cpu(), corners.cpu(), side, Cascade(*parts))
+    assert INTERPRETED or 0 < (expected > -999).sum() < len(expected)
+    torch.testing.assert_close(fused.cascade(canvas, corners, side, model).cpu(), expected, rtol=1e-7, atol=0)
 
 
 @pytest.mark.parametrize("limit", [5, 10_000])
@@ -111,7 +133,10 @@ def test_networks_agree(fused_network, device, place, shape, layout):
         pytest.skip("slow in the interpreter")
     layers = random_layers(place)
     pixels = torch.randint(0, 256, shape, dtype=torch.uint8, device=place).contiguous(memory_format=layout)
-    got, expected = fused_network.predict(fused_network.prepare(layers), pixels), network.predict(layers, pixels)
+    got, expected = (
+        fused_network.predict(fused_network.prepare(layers), pixels),
+        network.predict(layers, pixels),
+    )
     torch.testing.assert_close(got, expected, rtol=0, atol=2e-4 if device.type == "cpu" else 1e-2)
     if shape[2] > 4:
         assert torch.equal(fused_network.shrink(pixels), network.shrink(pixels))

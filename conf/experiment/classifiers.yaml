@@ -4,3 +4,5 @@ defaults:
   - _self_
 
 title: A comparison of face/non-face classifiers
+models: null # every window classifier
+retrain: false

@@ -1,4 +1,4 @@
 name: gabor
-wavelength: 4.0 # of the finest filter, in pixels of the 60 px window
+wavelength: 2.2 # of the finest filter, in pixels of the 60 px window
 training:
   faces: 2000 # at most this many images

@@ -6,6 +6,7 @@ beta: 0.8
 theta: 4.0
 epochs: 4
 batch: 32 # 1 is the classic online rule
+average: false
 training:
   faces: null # at most this many images
   variants: 10 # windows of each face

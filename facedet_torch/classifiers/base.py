@@ -1,5 +1,6 @@
 """What every classifier is."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -19,6 +20,7 @@ class Examples:
     windows: Windows
     is_face: Tensor  # (N,) bool
     after_pass: Callable[[], None] = lambda: None
+    effort: float = 1.0  # below 1 in early bootstrap rounds, whose classifier only has to find false hits
 
     @property
     def faces(self) -> Windows:
@@ -33,6 +35,11 @@ class Examples:
         return torch.randperm(len(self.is_face)).to(self.is_face.device).split(size)
 
 
+def centred(pixels: Tensor) -> Tensor:
+    """Grey levels as learners take them: from -1 to 1."""
+    return (pixels.float() - 128).div_(128)
+
+
 class Classifier(nn.Module):
     """Scores windows: the higher, the more like a face. What `fit` learns lives in buffers or parameters."""
 
@@ -41,6 +48,7 @@ class Classifier(nn.Module):
     size = 20  # of a window: 20 or 60
     halo = 0  # pixels of context that `Windows.dense` needs, a multiple of size / 20
     boundary: float | None = None  # for a learner that tells two classes apart, the score between them
+    floor = -math.inf  # a window that scores no more was rejected outright, and is never a detection
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name:
@@ -66,6 +74,10 @@ class Classifier(nn.Module):
     def pictures(self) -> dict[str, Tensor]:
         """What was learned, as titled 2-D tensors for the report."""
         return {}
+
+    def affine(self, windows: Windows, weights: Tensor, bias: Tensor) -> Tensor:
+        """weights · centred(pixels) + bias."""
+        return windows.project(weights.view(1, self.size, self.size) / 128).dots[:, 0] + (bias - weights.sum())
 
     def restore(self, state: dict[str, Tensor]) -> None:
         """`load_state_dict`, for buffers too whose first dimension the data decided."""

@@ -40,17 +40,18 @@ class Gabor(Classifier, name="gabor"):
         self.register_buffer("template", torch.zeros(len(EYES), SCALES * ORIENTATIONS))
 
     def fit(self, examples: Examples) -> None:
-        faces = examples.faces
-        # Filtering covers a whole canvas, so each batch of crops gets its own.
-        batches = (Windows.from_crops(crops, self.size, "none") for crops in faces.crops().split(64))
-        self.template = torch.cat([self.jets(batch) for batch in batches]).mean(0)
+        self.template = torch.cat([self.jets(batch) for batch in examples.faces.in_batches(64)]).mean(0)
 
     def forward(self, windows: Windows) -> Tensor:
-        jets = self.jets(windows).flatten(1)
-        jets -= jets.mean(1, keepdim=True)
         direction = F.normalize(self.template.flatten() - self.template.mean(), dim=0)
-        # A blank window holds only rounding noise, which the floor keeps near a score of 0.
-        return (jets * direction).sum(1) / jets.norm(dim=1).clamp(min=0.1)
+
+        def correlation(jets: Tensor) -> Tensor:
+            jets = jets.flatten(1)
+            jets -= jets.mean(1, keepdim=True)
+            # A blank window holds only rounding noise, which the floor keeps near a score of 0.
+            return jets @ direction / jets.norm(dim=1).clamp(min=0.1)
+
+        return windows.dense(self._magnitudes, EYES, correlation)
 
     def jets(self, windows: Windows) -> Tensor:
         """(N, 2, 40): the magnitudes at the two eyes, finest scale first."""

@@ -32,9 +32,7 @@ class Gradient(Classifier, name="gradient"):
     cells: Tensor
     strokes: Tensor
 
-    def __init__(
-        self, blocks: tuple[int, ...] = (5,), contrasts: tuple[float, ...] = (16.0,), **common: Any
-    ) -> None:
+    def __init__(self, blocks: tuple[int, ...] = (5,), contrasts: tuple[float, ...] = (16.0,), **common: Any) -> None:
         super().__init__(**common)
         self.choices = list(itertools.product(blocks, contrasts))
         check_range("the number of blocks and contrasts to try", len(self.choices), 1, 1000)
@@ -64,9 +62,7 @@ class Gradient(Classifier, name="gradient"):
 
     def forward(self, windows: Windows) -> Tensor:
         distance, (side, contrast) = windows.kernels.direction_distance, self.choice
-        return -windows.map_pixels(
-            lambda tile: distance(tile, self.cells, self.strokes, side, float(contrast))
-        )
+        return -windows.map_pixels(lambda tile: distance(tile, self.cells, self.strokes, side, float(contrast)))
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.choices.index(self.choice))

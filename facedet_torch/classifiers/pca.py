@@ -38,9 +38,7 @@ class PCA(MeanFace, name="pca"):
         self.eigenfaces = vectors.float().to(self.template.device).view(-1, self.size, self.size)
 
     def forward(self, windows: Windows) -> Tensor:
-        projection = windows.project(
-            torch.cat([(self.template - self.template.mean())[None], self.eigenfaces])
-        )
+        projection = windows.project(torch.cat([(self.template - self.template.mean())[None], self.eigenfaces]))
         y = projection.dots[:, 1:] - (self.eigenfaces * self.template).sum((1, 2))
         return y.square().sum(1) - projection.squared_distance(self.template)
 

@@ -1,6 +1,5 @@
 """The Sparse Network of Winnows (Roth, Yang and Ahuja)."""
 
-import math
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ class SNoW(Classifier, name="snow"):
 
     A feature links to a target when it is first seen in one of that target's positives. A target that
     misses a positive multiplies its active weights by `alpha`; one that fires on a negative, by `beta`.
+    With `average`, the weights kept are the mean over the training, which evens out the last mistakes.
     """
 
     boundary = 0.0
@@ -30,6 +30,7 @@ class SNoW(Classifier, name="snow"):
         theta: float = 4.0,
         epochs: int = 4,
         batch: int = 32,
+        average: bool = False,
         **common: Any,
     ) -> None:
         super().__init__(**common)
@@ -40,16 +41,21 @@ class SNoW(Classifier, name="snow"):
         check_range("epochs", epochs, 1, 10_000, whole=True)
         check_range("batch", batch, 1, 1024, whole=True)
         self.levels, self.alpha, self.beta, self.theta = levels, alpha, beta, theta
-        self.epochs, self.batch = epochs, batch
+        self.epochs, self.batch, self.average = epochs, batch, average
         self.register_buffer("weights", torch.zeros(self.size**2 * levels, 2))
 
     def fit(self, examples: Examples) -> None:
         pixels = examples.windows.levels().flatten(1)
         positions = self.levels * torch.arange(self.size**2, device=pixels.device)
-        self.weights.zero_()
+        weights, total, steps = torch.zeros_like(self.weights), torch.zeros_like(self.weights), 0
+        pixels = (pixels.short() * (self.levels / 256)).to(torch.uint8)
         for _ in range(self.epochs):
-            for batch in examples.batches(self.batch):
-                self.update(positions + pixels[batch].long() * self.levels // 256, examples.is_face[batch])
+            self.weights = weights
+            for step, batch in enumerate(examples.batches(self.batch)):
+                self.update(positions + pixels[batch], examples.is_face[batch])
+                if step % 8 == 0:
+                    total, steps = total + weights, steps + 1
+            self.weights = total / steps if self.average else weights
             examples.after_pass()
 
     def update(self, features: Tensor, is_face: Tensor) -> None:
@@ -59,13 +65,10 @@ class SNoW(Classifier, name="snow"):
         own = (2 * features + ~is_face[:, None]).flatten()
         weights[own[weights[own] == 0]] = 3 * self.theta / self.size**2
         fires = F.embedding_bag(features, self.weights, mode="sum") > self.theta
-        for factor, mistakes in ((self.alpha, positive & ~fires), (self.beta, ~positive & fires)):
-            example, target = mistakes.nonzero().T
-            if len(example):
-                active, times = (2 * features[example] + target[:, None]).unique(return_counts=True)
-                # The floor keeps a link from underflowing to "no link".
-                scaled = weights[active] * torch.exp(times * math.log(factor))
-                weights[active] = scaled.clamp(min=1e-30) * (weights[active] > 0)
+        example, target = (fires != positive).nonzero().T
+        if len(example):
+            factors = torch.where(positive[example, target], self.alpha, self.beta).repeat_interleave(self.size**2)
+            weights.scatter_reduce_(0, (2 * features[example] + target[:, None]).flatten(), factors, "prod")
 
     def forward(self, windows: Windows) -> Tensor:
         return windows.lookup(self._table())
@@ -77,8 +80,4 @@ class SNoW(Classifier, name="snow"):
 
     def _table(self) -> Tensor:
         table = (self.weights[:, 0] - self.weights[:, 1]).view(-1, self.levels)
-        return (
-            table
-            if self.levels == 256
-            else table[:, torch.arange(256, device=table.device) * self.levels // 256]
-        )
+        return table if self.levels == 256 else table[:, torch.arange(256, device=table.device) * self.levels // 256]

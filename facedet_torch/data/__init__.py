@@ -52,10 +52,11 @@ TELLTALES = {
 def open_dataset(path: str | os.PathLike, format: str | None = None, **options: Any) -> Dataset:
     """Read a folder, or a CSV or JSON file of labels. Its files tell the format, unless that is given.
 
-    Images are looked for beside a file of labels, or in the folder `images`. `name` renames the set,
-    and other options go to its loader.
+    Images are looked for beside a file of labels, or in the folder `images`. `name`, `rule` and
+    `complete` replace what the loader says of the set, and other options go to the loader.
     """
-    path, name = Path(path).expanduser().absolute(), options.pop("name", None)
+    path = Path(path).expanduser().absolute()
+    changes = {key: options.pop(key) for key in ("name", "rule", "complete") if key in options}
     if path.is_file():
         options["labels"] = path
         format = format or ("coco" if path.suffix.lower() == ".json" else "csv")
@@ -68,13 +69,11 @@ def open_dataset(path: str | os.PathLike, format: str | None = None, **options: 
     format = format or _recognise(folder)
     check_choice("dataset format", format, LOADERS)
     for option in options:
-        check_choice(
-            f"option for {format}", option, [*list(inspect.signature(LOADERS[format]).parameters)[1:], "name"]
-        )
+        check_choice(f"option for {format}", option, [*list(inspect.signature(LOADERS[format]).parameters)[1:], "name"])
     dataset = LOADERS[format](folder, **options)
     if not dataset.samples:
         raise InputError(f"{path} holds no images that the {format} loader can use")
-    return replace(dataset, name=str(name)) if name else dataset
+    return replace(dataset, **changes)
 
 
 def _recognise(folder: Folder) -> str:

@@ -23,6 +23,4 @@ def open_demo(part: str) -> Dataset:
     faces = replace(faces, samples=chosen)
     if part in ("train", "easy"):
         return faces
-    return replace(
-        with_occlusion(faces, part), caveat="The demo's sunglasses and scarves are drawn on the portraits."
-    )
+    return replace(with_occlusion(faces, part), caveat="The demo's sunglasses and scarves are drawn on the portraits.")

@@ -11,7 +11,15 @@ from xml.etree import ElementTree
 
 import torch
 
-from facedet_torch.data.files import Folder, from_corner_and_size, make_sample, read_rows, read_text, table
+from facedet_torch.data.files import (
+    Folder,
+    from_corner_and_size,
+    make_sample,
+    page_of,
+    read_rows,
+    read_text,
+    table,
+)
 from facedet_torch.errors import InputError, check_choice
 from facedet_torch.images import SUFFIXES, read_size
 from facedet_torch.structures import Dataset, Sample
@@ -31,15 +39,10 @@ def load_coco(folder: Folder, labels: Path | None = None, classes: Sequence[str]
         by_image: dict[Any, list[dict]] = {image["id"]: [] for image in coco["images"]}
         for annotation in coco["annotations"]:
             if annotation["image_id"] not in by_image:
-                raise ValueError(
-                    f"an annotation is for image {annotation['image_id']!r}, which is not listed"
-                )
+                raise ValueError(f"an annotation is for image {annotation['image_id']!r}, which is not listed")
             if names[annotation["category_id"]] in wanted:
                 by_image[annotation["image_id"]].append(annotation)
-        samples = [
-            _coco_sample(folder, labels, image["file_name"], by_image[image["id"]])
-            for image in coco["images"]
-        ]
+        samples = [_coco_sample(folder, labels, image, by_image[image["id"]]) for image in coco["images"]]
     except InputError:
         raise
     except KeyError as error:
@@ -49,7 +52,8 @@ def load_coco(folder: Folder, labels: Path | None = None, classes: Sequence[str]
     return Dataset(folder.root.name, samples)
 
 
-def _coco_sample(folder: Folder, labels: Path, name: str, annotations: list[dict]) -> Sample:
+def _coco_sample(folder: Folder, labels: Path, entry: dict, annotations: list[dict]) -> Sample:
+    name = entry["file_name"]
     if any(len(face["bbox"]) != 4 for face in annotations):
         raise ValueError(f"a bbox of {name} is not four numbers")
     boxes = from_corner_and_size(table([face["bbox"] for face in annotations], 4))
@@ -57,15 +61,16 @@ def _coco_sample(folder: Folder, labels: Path, name: str, annotations: list[dict
     points = table([points if len(points) == 15 else [0] * 15 for points in listed], 5, 3)
     landmarks = torch.where(points[..., 2:] > 0, points[..., :2], math.nan)
     tags = [
-        _tags(face.get("attributes", {}).items()) | set(map(str.lower, face.get("tags", [])))
-        for face in annotations
+        _tags(face.get("attributes", {}).items()) | set(map(str.lower, face.get("tags", []))) for face in annotations
     ]
-    ignored = torch.tensor(
-        [bool(face.get("iscrowd") or face.get("ignore")) for face in annotations], dtype=torch.bool
-    )
+    ignored = torch.tensor([bool(face.get("iscrowd") or face.get("ignore")) for face in annotations], dtype=torch.bool)
     image = folder.image(name, labels)
     return make_sample(
-        folder.name_of(image), image, _checked(boxes, f"{labels}, {name}"), landmarks, tags, ignored=ignored
+        *page_of(folder, image, int(entry.get("page", 0))),
+        _checked(boxes, f"{labels}, {name}"),
+        landmarks,
+        tags,
+        ignored=ignored,
     )
 
 
@@ -90,21 +95,15 @@ def load_voc(folder: Folder, classes: Sequence[str] = ()) -> Dataset:
             raise InputError(f"{path}: a bndbox lacks a number for xmin, ymin, xmax or ymax") from None
         tags = [
             _tags((flag, face.findtext(flag, "0")) for flag in ("occluded", "truncated"))
-            | _tags(
-                (item.findtext("name", ""), item.findtext("value", "")) for item in face.iter("attribute")
-            )
+            | _tags((item.findtext("name", ""), item.findtext("value", "")) for item in face.iter("attribute"))
             for face in faces
         ]
-        ignored = torch.tensor(
-            [face.findtext("difficult", "").strip() == "1" for face in faces], dtype=torch.bool
-        )
-        image = folder.find_image(tree.findtext("filename", "").strip() or path.stem) or folder.image(
-            path.stem, path
-        )
+        ignored = torch.tensor([face.findtext("difficult", "").strip() == "1" for face in faces], dtype=torch.bool)
+        given, name = tree.findtext("path", "").strip(), tree.findtext("filename", "").strip() or path.stem
+        image = Path(given) if Path(given).is_file() else folder.find_image(name) or folder.image(path.stem, path)
+        page = int(number) if (number := tree.findtext("page", "")).isdecimal() else 0
         samples.append(
-            make_sample(
-                folder.name_of(image), image, _checked(table(corners, 4), path), None, tags, ignored=ignored
-            )
+            make_sample(*page_of(folder, image, page), _checked(table(corners, 4), path), None, tags, ignored=ignored)
         )
     return Dataset(folder.root.name, samples)
 
@@ -133,9 +132,7 @@ def load_yolo(folder: Folder, classes: Sequence[str | int] = ()) -> Dataset:
                 15,
                 20,
             ):
-                raise InputError(
-                    f"{row}: expected a class, then a box's centre and size as shares of the image"
-                )
+                raise InputError(f"{row}: expected a class, then a box's centre and size as shares of the image")
         centres, sides = table([row.numbers(4, 1) for row in faces], 2, 2).unbind(1)
         boxes = torch.cat([centres - sides / 2, centres + sides / 2], 1) * torch.tensor(read_size(image) * 2)
         samples.append(make_sample(folder.name_of(image), image, _checked(boxes, image)))

@@ -6,7 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,8 +15,10 @@ import torch
 from torch import Tensor
 
 from facedet_torch.errors import InputError
-from facedet_torch.images import SUFFIXES
+from facedet_torch.images import SUFFIXES, read_pixels
 from facedet_torch.structures import Sample
+
+PAGE_MARK = "#page="
 
 
 class Folder:
@@ -72,9 +74,9 @@ class Folder:
             shared = len(os.path.commonprefix([folders, own]))  # type: ignore[arg-type]
             inside = len(path.relative_to(self.root).parent.parts)
             # A file of the same name in another subfolder is another picture.
-            return -1 if shared == 0 and folders and inside and folders[
-                0
-            ] in self._folder_names else shared, (path.suffix.lower() == wanted.suffix.lower())
+            return -1 if shared == 0 and folders and inside and folders[0] in self._folder_names else shared, (
+                path.suffix.lower() == wanted.suffix.lower()
+            )
 
         ranked = sorted(self._by_stem.get(_folded(stem), []), key=likeness, reverse=True)
         if len(ranked) > 1 and likeness(ranked[0]) == likeness(ranked[1]) and likeness(ranked[0])[0] >= 0:
@@ -142,6 +144,13 @@ def read_blocks(path: Path, placeholder: bool = False) -> Iterator[tuple[Row, li
         at = end + (placeholder and count == 0 and end < len(rows) and rows[end].fields[0] == "0")
 
 
+def page_of(folder: Folder, path: Path, page: int) -> tuple[str, Path | Callable[[], Tensor]]:
+    """The name and the image of a sample that is one page of a document."""
+    if page:
+        return f"{folder.name_of(path)}{PAGE_MARK}{page}", partial(read_pixels, path, page)
+    return folder.name_of(path), path
+
+
 def table(values: Any, *shape: int) -> Tensor:
     return torch.from_numpy(np.array(values, np.float32).reshape(-1, *shape))
 
@@ -169,6 +178,4 @@ def make_sample(
     if not isinstance(tags, dict):
         faces = tags
         tags = {tag: torch.tensor([tag in face for face in faces]) for tag in sorted(set().union(*faces))}
-    return Sample(
-        name, image, torch.full((count, 4), math.nan) if boxes is None else boxes, landmarks, tags, extras
-    )
+    return Sample(name, image, torch.full((count, 4), math.nan) if boxes is None else boxes, landmarks, tags, extras)

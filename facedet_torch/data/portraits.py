@@ -51,9 +51,7 @@ def load_xm2vts(folder: Folder, scheme: str = "cootes") -> Dataset:
         if XM2VTS_STEM.fullmatch(image.stem):
             if image.stem not in labels:
                 raise InputError(f"{image} has no .pts or .pos file in {folder.root}")
-            samples.append(
-                make_sample(folder.name_of(image), image, points=_read_eyes(labels[image.stem], scheme))
-            )
+            samples.append(make_sample(folder.name_of(image), image, points=_read_eyes(labels[image.stem], scheme)))
     return Dataset("xm2vts", samples, "centre")
 
 
@@ -61,9 +59,7 @@ def load_ar(folder: Folder, labels: Path | None = None) -> Dataset:
     """Faces come from a CSV of centres, eyes or boxes, and else from FGnet's .pts files."""
     marked = {_ar_shot(path.stem): path for path in folder.ending([".pts"])}
     labels = labels or (tables.find_table(folder) if folder.ending(tables.SUFFIXES) else None)
-    listed = (
-        {_ar_shot(Path(face.image).stem): face for face in tables.Table(labels).faces()} if labels else {}
-    )
+    listed = {_ar_shot(Path(face.image).stem): face for face in tables.Table(labels).faces()} if labels else {}
     images = {shot: path for path in folder.ending({*SUFFIXES, ".raw"}) if (shot := _ar_shot(path.stem))}
     samples = []
     for shot, path in images.items():
@@ -93,13 +89,10 @@ def load_celeba(folder: Folder, split: str = "test") -> Dataset:
         next((path for path in folder.root.rglob("img_celeba") if path.is_dir()), folder.root / "img_celeba")
     )
     boxes, points, attributes = (
-        list(read_rows(folder.require(f"list_{kind}_celeba.txt")))[1:]
-        for kind in ("bbox", "landmarks", "attr")
+        list(read_rows(folder.require(f"list_{kind}_celeba.txt")))[1:] for kind in ("bbox", "landmarks", "attr")
     )
     columns = attributes[0].fields
-    box_of, points_of, flags_of = (
-        {row.fields[0]: row for row in rows[1:]} for rows in (boxes, points, attributes)
-    )
+    box_of, points_of, flags_of = ({row.fields[0]: row for row in rows[1:]} for rows in (boxes, points, attributes))
     samples = []
     for row in read_rows(folder.require("list_eval_partition.txt")):
         name = row.fields[0]

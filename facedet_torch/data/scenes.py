@@ -14,9 +14,7 @@ WFLW_FLAGS = ("pose", "expression", "illumination", "make-up", "occlusion", "blu
 
 
 def load_negatives(folder: Folder) -> Dataset:
-    return Dataset(
-        folder.root.name, [make_sample(folder.name_of(path), path) for path in folder.ending(SUFFIXES)]
-    )
+    return Dataset(folder.root.name, [make_sample(folder.name_of(path), path) for path in folder.ending(SUFFIXES)])
 
 
 def load_fddb(folder: Folder) -> Dataset:
@@ -31,13 +29,9 @@ def load_fddb(folder: Folder) -> Dataset:
             )
             boxes = torch.cat([ellipses[:, 3:] - reach, ellipses[:, 3:] + reach], 1)
             samples.append(
-                make_sample(
-                    header.fields[0], folder.image(header.fields[0], header), boxes, ellipses=ellipses
-                )
+                make_sample(header.fields[0], folder.image(header.fields[0], header), boxes, ellipses=ellipses)
             )
-    return Dataset(
-        "fddb", samples, "fddb", caveat="FDDB may share photos with LFW, part of the training data."
-    )
+    return Dataset("fddb", samples, "fddb", caveat="FDDB may share photos with LFW, part of the training data.")
 
 
 def load_cmu(folder: Folder) -> Dataset:
@@ -52,9 +46,7 @@ def load_cmu(folder: Folder) -> Dataset:
         if image.parent in labelled:
             points = table(faces.get(image, []), 6, 2)
             samples.append(
-                make_sample(
-                    folder.name_of(image), image, points=points[:, [0, 1, 2, 3, 5]], mouth=points[:, 4]
-                )
+                make_sample(folder.name_of(image), image, points=points[:, [0, 1, 2, 3, 5]], mouth=points[:, 4])
             )
     return Dataset("cmu_mit", samples, "cmu")
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from facedet_torch.errors import InputError
-from facedet_torch.images import sample_pixels, to_grey
+from facedet_torch.images import sample_pixels, to_grey, to_pillow
 from facedet_torch.structures import Dataset, Sample
 
 FACE_SIZES = (66, 96)  # a little above the smallest window
@@ -49,7 +49,7 @@ def _compose(
     across: float,
     down: float,
 ) -> Tensor:
-    backdrop, face = _to_pillow(scene), _to_pillow(portrait)
+    backdrop, face = _grey_picture(scene), _grey_picture(portrait)
     zoom = min(1.0, backdrop.width / size[0], backdrop.height / size[1])
     width, height = min(size[0] * zoom, backdrop.width), min(size[1] * zoom, backdrop.height)
     left, top = int(across * (backdrop.width - width)), int(down * (backdrop.height - height))
@@ -61,13 +61,11 @@ def _compose(
 
 def with_occlusion(faces: Dataset, kind: str) -> Dataset:
     """`sunglasses` or a `scarf`, drawn from the eye positions."""
-    return replace(
-        faces, samples=[replace(sample, image=partial(_occlude, sample, kind)) for sample in faces.samples]
-    )
+    return replace(faces, samples=[replace(sample, image=partial(_occlude, sample, kind)) for sample in faces.samples])
 
 
 def _occlude(sample: Sample, kind: str) -> Tensor:
-    image, draw = _to_pillow(sample), random.Random(sample.name)
+    image, draw = _grey_picture(sample), random.Random(sample.name)
     pen = ImageDraw.Draw(image)
     left, right = (complex(*eye) for eye in sample.eyes[0].tolist())
 
@@ -88,5 +86,5 @@ def _occlude(sample: Sample, kind: str) -> Tensor:
     return torch.from_numpy(np.array(image))[None]
 
 
-def _to_pillow(sample: Sample) -> Image.Image:
-    return Image.fromarray(to_grey(sample_pixels(sample)).numpy())
+def _grey_picture(sample: Sample) -> Image.Image:
+    return to_pillow(to_grey(sample_pixels(sample))[None])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from facedet_torch.data.files import Folder, make_sample, read_text, table
+from facedet_torch.data.files import Folder, make_sample, page_of, read_text, table
 from facedet_torch.errors import InputError
 from facedet_torch.structures import Dataset
 
@@ -23,7 +23,21 @@ EYES = (("leftx", "lefty", "rightx", "righty"), ("lefteyex", "lefteyey", "righte
 LOWER_FACE = (("nosex", "nosey", "leftmouthx", "leftmouthy", "rightmouthx", "rightmouthy"),)
 CENTRE = (("centrex", "centrey"), ("centerx", "centery"))
 YES, NO = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
-NOT_TAGS = {"subject", "score", "page", "id", "class", "label", "error", "tags", "tag", "ignore", *IMAGE}
+NOT_TAGS = {
+    "subject",
+    "score",
+    "page",
+    "id",
+    "class",
+    "label",
+    "error",
+    "imagewidth",
+    "imageheight",
+    "tags",
+    "tag",
+    "ignore",
+    *IMAGE,
+}
 NOT_TAGS.update(column for group in (*CORNERS, *SIZED, *EYES, *LOWER_FACE, *CENTRE) for column in group)
 
 
@@ -35,6 +49,12 @@ class Face:
     points: list[float] | None  # ten numbers, NaN where not given
     tags: set[str]
     cells: dict[str, str]
+
+    @property
+    def page(self) -> int:
+        """Only the tables of `detect` mean a page of the image's own file by this column."""
+        page = self.cells.get("page", "")
+        return int(page) if "imagewidth" in self.cells and page.isdecimal() else 0
 
 
 class Table:
@@ -48,9 +68,7 @@ class Table:
         if doubled := next((c for c in self.columns if c and self.columns.count(c) > 1), None):
             raise InputError(f"{path}, line {line}: two columns are named {doubled}")
         self.image = next(column for column in IMAGE if column in self.columns)
-        self.rows = [
-            row for row in self._rows(text, separator, line) if _key(row[1][self.image]) != self.image
-        ]
+        self.rows = [row for row in self._rows(text, separator, line) if _key(row[1][self.image]) != self.image]
         cells = [cell for _, row in self.rows for cell in row.values()]
         # One number that cannot be a count of thousands settles what the marks mean in the whole file.
         self.decimal_marks = {
@@ -89,9 +107,7 @@ class Table:
         if re.fullmatch(r"-?[1-9]\d{0,2}[,.]\d{3}", cell):
             mark = cell[-4]
             if mark not in self.decimal_marks and (mark == "," or "," in self.decimal_marks):
-                raise InputError(
-                    f"{where}: {column} is {cell!r}, a fraction or thousands; drop thousands marks"
-                )
+                raise InputError(f"{where}: {column} is {cell!r}, a fraction or thousands; drop thousands marks")
         try:
             value = float(cell.replace(",", "."))
         except ValueError:
@@ -100,9 +116,7 @@ class Table:
             raise InputError(f"{where}: {column} is {cell!r}, not a number")
         return value
 
-    def _group(
-        self, spellings: tuple[tuple[str, ...], ...], where: str, row: dict[str, str]
-    ) -> list[float] | None:
+    def _group(self, spellings: tuple[tuple[str, ...], ...], where: str, row: dict[str, str]) -> list[float] | None:
         group = next((group for group in spellings if set(group) <= row.keys()), ())
         if any(row[column] for column in group):
             return [self.number(row[column], column, where) for column in group]
@@ -113,17 +127,13 @@ class Table:
         flags = {
             column: title.strip().lower()
             for column, title in zip(self.columns, self.titles, strict=True)
-            if column
-            and column not in NOT_TAGS
-            and all(row[column].lower() in YES | NO for _, row in self.rows)
+            if column and column not in NOT_TAGS and all(row[column].lower() in YES | NO for _, row in self.rows)
         }
         for where, row in self.rows:
             if not row[self.image]:
                 raise InputError(f"{where}: the image's name is empty")
             box = self._group(CORNERS, where, row)
-            if not any(set(group) <= row.keys() for group in CORNERS) and (
-                box := self._group(SIZED, where, row)
-            ):
+            if not any(set(group) <= row.keys() for group in CORNERS) and (box := self._group(SIZED, where, row)):
                 box = [box[0], box[1], box[0] + box[2], box[1] + box[3]]
             if box and (box[2] <= box[0] or box[3] <= box[1]):
                 raise InputError(f"{where}: the box has no area")
@@ -133,9 +143,7 @@ class Table:
                 points += self._group(LOWER_FACE, where, row) or [math.nan] * 6
             if not box and not points and (centre := self._group(CENTRE, where, row)):
                 box = centre * 2
-            tags = {tag.strip().lower() for tag in re.split("[;,|]", row.get("tags", row.get("tag", "")))} - {
-                ""
-            }
+            tags = {tag.strip().lower() for tag in re.split("[;,|]", row.get("tags", row.get("tag", "")))} - {""}
             tags |= {title for column, title in flags.items() if row[column].lower() in YES}
             yield Face(where, re.sub("^'(?=[-=+@'])", "", row[self.image]), box, points, tags, row)
 
@@ -147,28 +155,24 @@ def _key(title: str) -> str:
 def find_table(folder: Folder) -> Path:
     tables = folder.ending(SUFFIXES)
     if len(tables) != 1:
-        raise InputError(
-            f"{folder.root} holds {len(tables)} CSV files; give the path of the one with the labels"
-        )
+        raise InputError(f"{folder.root} holds {len(tables)} CSV files; give the path of the one with the labels")
     return tables[0]
 
 
 def load_csv(folder: Folder, labels: Path | None = None) -> Dataset:
-    by_image: dict[Path, list[Face]] = defaultdict(list)
+    by_image: dict[tuple[Path, int], list[Face]] = defaultdict(list)
     for face in Table(labels or find_table(folder)).faces():
-        by_image[folder.image(face.image, face.where)] += [face] if face.box or face.points else []
+        if not face.cells.get("error"):  # `detect` could not read that file
+            by_image[folder.image(face.image, face.where), face.page] += [face] if face.box or face.points else []
     samples = [
         make_sample(
-            folder.name_of(path),
-            path,
+            *page_of(folder, *page),
             table([face.box or [math.nan] * 4 for face in faces], 4),
             table([face.points or [math.nan] * 10 for face in faces], 5, 2),
             [face.tags for face in faces],
-            ignored=torch.tensor(
-                [face.cells.get("ignore", "").lower() in YES for face in faces], dtype=torch.bool
-            ),
+            ignored=torch.tensor([face.cells.get("ignore", "").lower() in YES for face in faces], dtype=torch.bool),
         )
-        for path, faces in by_image.items()
+        for page, faces in by_image.items()
     ]
     has_boxes = all((sample.boxes[:, 2] > sample.boxes[:, 0]).all() for sample in samples)
     return Dataset(folder.root.name, samples, "iou" if has_boxes else "centre")

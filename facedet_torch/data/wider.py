@@ -24,9 +24,7 @@ def load_wider(folder: Folder, split: str = "val") -> Dataset:
     check_choice("split", split, ["train", "val"])
     images = Folder(folder.root / f"WIDER_{split}" / "images")
     points = _read_landmarks(images.root.parent / "label.txt") if split == "train" else {}
-    subsets = {
-        name: _read_subset(folder.require(f"wider_{name}_val.mat")) for name in DIFFICULTIES if split == "val"
-    }
+    subsets = {name: _read_subset(folder.require(f"wider_{name}_val.mat")) for name in DIFFICULTIES if split == "val"}
     samples = []
     for header, rows in read_blocks(folder.require(f"wider_face_{split}_bbx_gt.txt"), placeholder=True):
         name = header.fields[0]

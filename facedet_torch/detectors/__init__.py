@@ -7,13 +7,14 @@ import torch
 
 from facedet_torch.detectors import store
 from facedet_torch.detectors.base import Detector
+from facedet_torch.detectors.peers import PEERS
 from facedet_torch.detectors.sliding import SlidingWindow
 from facedet_torch.devices import choose_device
 from facedet_torch.errors import InputError, check_choice
 from facedet_torch.kernels import BACKENDS
 from facedet_torch.ops.preprocessing import PREPROCESSINGS
 
-__all__ = ["Detector", "SlidingWindow", "load", "shipped"]
+__all__ = ["PEERS", "Detector", "SlidingWindow", "load", "shipped"]
 
 WEIGHTS = Path(__file__).parent.parent / "weights"
 
@@ -28,14 +29,18 @@ def load(
     *,
     preprocessing: str | None = None,
     backend: str = "auto",
+    peers_root: str | os.PathLike | None = None,
 ) -> Detector:
-    """A trained detector, by the name of a shipped model or the path of a model file."""
+    """A trained detector, by the name of a shipped model or a peer, or the path of a model file."""
     check_choice("backend", backend, BACKENDS)
     target, models = choose_device(device), shipped()
     if isinstance(model, str) and model.isidentifier() and not Path(model).is_file():
-        check_choice("model", model, models)
+        check_choice("model", model, [*models, *PEERS])
     with torch.random.fork_rng(devices=[]):  # building layers draws numbers from the caller's generator
-        detector = store.read(models.get(model) or Path(model))  # type: ignore[call-overload]
+        if isinstance(model, str) and model in PEERS:
+            detector: Detector = PEERS[model](peers_root)
+        else:
+            detector = store.read(models.get(model) or Path(model).expanduser())  # type: ignore[call-overload]
     detector.backend = backend  # type: ignore[assignment]
     if preprocessing is not None:
         check_choice("preprocessing", preprocessing, PREPROCESSINGS)

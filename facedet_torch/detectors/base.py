@@ -30,6 +30,7 @@ class Detector(nn.Module):
     name: str
     threshold: float
     training_data: str = ""
+    lowest_threshold = -math.inf  # below which nothing more worth ranking is found
 
     @property
     def device(self) -> torch.device:

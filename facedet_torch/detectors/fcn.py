@@ -25,6 +25,7 @@ SURE_SIZE = 24  # a level may be skipped if the next still shows the smallest wa
 
 class FCN(Detector):
     name = "fcn"
+    lowest_threshold = 0.02
 
     def __init__(self, network: Network, threshold: float = 0.5, backend: str = "auto") -> None:
         super().__init__()
@@ -57,9 +58,16 @@ class FCN(Detector):
             height, width = pixels.shape[2:]
             is_last = max(height, width) <= WHOLE or min(height, width) < HANDOVER[0] // 2
             if is_last or smallest < SURE_SIZE * PATCH * scale:
-                sizes = max(smallest, floor) / scale, min(search.max_size / scale, math.inf if is_last else HANDOVER[1])
+                sizes = (
+                    max(smallest, floor) / scale,
+                    min(search.max_size / scale, math.inf if is_last else HANDOVER[1]),
+                )
                 for (top, bottom, up, down), (left, right, start, end) in self._tiles(height, width):
-                    tile = pixels if (bottom - top, right - left) == (height, width) else pixels[..., top:bottom, left:right]
+                    tile = (
+                        pixels
+                        if (bottom - top, right - left) == (height, width)
+                        else pixels[..., top:bottom, left:right]
+                    )
                     view = View(logit, (start, up, end, down), sizes, (left, top), scale)
                     yield kernels.candidates(kernels.predict(plan, tile), bottom - top, right - left, view)
                 floor = HANDOVER[0] * scale

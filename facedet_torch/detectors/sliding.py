@@ -25,6 +25,7 @@ class SlidingWindow(Detector):
         super().__init__()
         self.classifier, self.name, self.backend = classifier, classifier.name, backend
         self.thresholds = thresholds or {}  # by preprocessing, which changes the range of the scores
+        self.history: list[dict[str, float]] = []  # the learning curve
         self.scan_with(classifier.preprocessing)
 
     def scan_with(self, preprocessing: str) -> None:
@@ -71,14 +72,12 @@ class SlidingWindow(Detector):
         most = search.max_faces * RIVALS
         parts = [Detections(torch.zeros(0, 4, device=grey.device), torch.zeros(0, device=grey.device))]
         for sheet, _, scores in self.scan(grey, self._levels(grey, search)):
-            chosen = (scores > search.threshold).nonzero()[:, 0]
+            chosen = (scores > max(search.threshold, self.classifier.floor)).nonzero()[:, 0]
             parts.append(Detections(sheet.boxes(chosen), scores[chosen]))
             if sum(map(len, parts)) > 2 * most:
                 parts = [_best_first(Detections.cat(parts))[:most]]
         found = _best_first(Detections.cat(parts))[:most]
-        return found[
-            choose_backend(self.backend, grey.device).suppress(found.boxes, OVERLAP, search.max_faces)
-        ]
+        return found[choose_backend(self.backend, grey.device).suppress(found.boxes, OVERLAP, search.max_faces)]
 
     def _grey(self, pixels: Tensor) -> Tensor:
         return to_grey(pixels.to(self.device))

@@ -26,8 +26,7 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, st
     """Replace the file in one step, so that a kill or a full disk leaves the old one whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     copies = {
-        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in tensors.items()
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
     }
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -49,9 +48,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     if not metadata.get("format", "").isdecimal():
         raise InputError(f"{path} is a safetensors file, but not one of facedet_torch")
     if int(metadata["format"]) > FORMAT:
-        raise InputError(
-            f"{path} has format {metadata['format']}, newer than {FORMAT}; upgrade facedet_torch"
-        )
+        raise InputError(f"{path} has format {metadata['format']}, newer than {FORMAT}; upgrade facedet_torch")
     return tensors, metadata
 
 
@@ -66,6 +63,7 @@ def save(detector: Detector, path: str | os.PathLike) -> None:
     elif isinstance(detector, SlidingWindow):
         learner = detector.classifier
         metadata["thresholds"] = json.dumps(detector.thresholds | {detector.preprocessing: detector.threshold})
+        metadata["history"] = json.dumps(detector.history)
         metadata["preprocessing"] = detector.preprocessing
     else:
         raise InputError(f"{detector.name} is another project's detector, and cannot be saved")
@@ -96,5 +94,6 @@ def _restore(name: str, tensors: dict[str, Tensor], metadata: dict[str, str]) ->
     classifier = classifiers.build(name, json.loads(metadata["arguments"]))
     classifier.restore(tensors)
     detector = SlidingWindow(classifier, {k: float(v) for k, v in json.loads(metadata["thresholds"]).items()})
+    detector.history = json.loads(metadata["history"])
     detector.scan_with(PREPROCESSINGS[PREPROCESSINGS.index(metadata["preprocessing"])])
     return detector

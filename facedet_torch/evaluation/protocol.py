@@ -84,9 +84,7 @@ class Trial:
         thresholds = torch.cat(list(scores.values())).unique()
         reached = self._count_false_alarms(scenes, thresholds)
         for name, curve in self.curves.items():
-            curve.false_alarms = (
-                reached[torch.searchsorted(thresholds, scores[name])].double() / self.negative_windows
-            )
+            curve.false_alarms = reached[torch.searchsorted(thresholds, scores[name])].double() / self.negative_windows
         return self
 
     def results(self, subsets: dict[str, Dataset]) -> list[Result]:
@@ -117,9 +115,7 @@ class Trial:
 
     def _find_face(self, sample: Sample) -> tuple[Window, bool, float]:
         if len(sample) != 1:
-            raise InputError(
-                f"{sample.name} has {len(sample)} faces; the window protocol needs one in each image"
-            )
+            raise InputError(f"{sample.name} has {len(sample)} faces; the window protocol needs one in each image")
         grey, centre, corner = to_grey(sample_pixels(sample)), sample.centres[0], torch.zeros(2)
         if side := self.protocol.search:
             corner = (centre - side / 2).round().minimum(torch.tensor(grey.shape[::-1]) - side).clamp(min=0)
@@ -143,12 +139,8 @@ class Trial:
         for scene in self._shown(scenes, "scenes"):
             worst = []
             for sheet, scores in self._scan(to_grey(sample_pixels(scene))):
-                counts += (
-                    torch.bucketize(scores, thresholds, right=True).bincount(minlength=len(counts)).cpu()
-                )
-                worst.append(
-                    Window(scene, sheet.boxes(scores.argmax()[None])[0].tolist(), float(scores.max()))
-                )
+                counts += torch.bucketize(scores, thresholds, right=True).bincount(minlength=len(counts)).cpu()
+                worst.append(Window(scene, sheet.boxes(scores.argmax()[None])[0].tolist(), float(scores.max())))
             self.false_alarms += sorted(worst, key=lambda window: window.score)[-1:]
         self.negative_windows = int(counts.sum())
         if not self.negative_windows:

@@ -40,7 +40,11 @@ class Ranking:
                 between = (sample.eyes[:, 1] - sample.eyes[:, 0]).norm(dim=1)
                 errors[0, hit] = distances.mean(1) / sample.extras.get("eye_span", between)[face[hit]]
                 errors[1, hit] = distances[:, :2].amax(1) / between[face[hit]]
-            numbers = torch.full_like(face, number), torch.arange(len(found)), torch.where(face < 0, -1, face + start)
+            numbers = (
+                torch.full_like(face, number),
+                torch.arange(len(found)),
+                torch.where(face < 0, -1, face + start),
+            )
             columns.append([found.scores.float(), *numbers, hit, credit, *errors])
             start += len(sample)
         joined = [torch.cat(column).numpy() for column in zip(*columns, strict=True)]
@@ -53,9 +57,15 @@ class Ranking:
     def within(self, subset: ndarray) -> "Ranking":
         """Only these faces count. A detection on any other face is dropped: neither a hit nor false."""
         counted = self.counted & subset
-        kept = np.append(counted, True)[self.face]
+        return replace(self._only(np.append(counted, True)[self.face]), counted=counted)
+
+    def on_its_own_images(self) -> "Ranking":
+        """Without the detections in images that have no face that counts."""
+        return self._only(np.isin(self.image, self.face_image[self.counted]))
+
+    def _only(self, kept: ndarray) -> "Ranking":
         names = ("scores", "image", "index", "face", "hit", "credit", "landmark_error", "eye_error")
-        return replace(self, counted=counted, **{name: getattr(self, name)[kept] for name in names})
+        return replace(self, **{name: getattr(self, name)[kept] for name in names})
 
     @property
     def faces(self) -> float:
@@ -63,8 +73,14 @@ class Ranking:
 
     def curve(self, continuous: bool = False) -> tuple[ndarray, ndarray]:
         """The hits and false hits at each threshold, from none. Tied scores pass together."""
-        weights, last = self.weights[self.image], np.append(self.scores[1:] != self.scores[:-1], True)[: len(self.scores)]
-        hits, false = np.cumsum(weights * (self.credit if continuous else self.hit)), np.cumsum(weights * ~self.hit)
+        weights, last = (
+            self.weights[self.image],
+            np.append(self.scores[1:] != self.scores[:-1], True)[: len(self.scores)],
+        )
+        hits, false = (
+            np.cumsum(weights * (self.credit if continuous else self.hit)),
+            np.cumsum(weights * ~self.hit),
+        )
         return np.append(0, hits[last]), np.append(0, false[last])
 
     def average_precision(self) -> float:
@@ -101,7 +117,9 @@ class Ranking:
         """95%, from resampling whole images, since the faces of one picture are alike."""
         images, generator = len(self.weights), np.random.default_rng(0)
         draws = generator.multinomial(images, np.full(images, 1 / images), RESAMPLES).astype(float)
-        values = [value for weights in draws if not np.isnan(value := measure(replace(self, weights=weights)))]
+        # Doubtful false hits are most of the detections, and no measure with an interval depends on them.
+        useful = self._only(self.scores >= self.scores[self.hit].min(initial=np.inf))
+        values = [value for weights in draws if not np.isnan(value := measure(replace(useful, weights=weights)))]
         low, high = np.percentile(values or [np.nan], [2.5, 97.5])
         return float(low), float(high)
 

@@ -4,43 +4,39 @@ import copy
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from facedet_torch import classifiers
-from facedet_torch.config import dataset_from, from_settings
+from facedet_torch.config import as_list, dataset_from, from_settings, model_settings
 from facedet_torch.data.staging import place_in_scenes
-from facedet_torch.detectors import SlidingWindow, load
+from facedet_torch.detectors import SlidingWindow, load, shipped
 from facedet_torch.devices import choose_device, describe
 from facedet_torch.errors import InputError, check_choice, check_range
 from facedet_torch.evaluation.protocol import Protocol, Trial
 from facedet_torch.evaluation.results import Result
+from facedet_torch.experiments.fitting import make_trainer
 from facedet_torch.ops.preprocessing import PREPROCESSINGS
+from facedet_torch.records import write_csv
 from facedet_torch.report import protocol as sections
-from facedet_torch.report.page import Section, write_csv, write_page
+from facedet_torch.report.page import Section, write_page
 from facedet_torch.structures import Dataset
-from facedet_torch.training.bootstrap import Recipe, Trainer
-from facedet_torch.training.checkpoints import Checkpoint
+
+SHIPPED_DATA = {"faces": "cuhk_points", "scenes": "negatives/train"}
+PAPER = ("euclidean", "correlation", "pca", "snow", "gradient", "gabor")
 
 
-def make_trainer(
-    model: dict[str, Any], device: torch.device, seed: int, checkpoint: Checkpoint | None = None
-) -> Trainer:
-    """From one yaml of `conf/model`: a name, a training recipe, and the classifier's own arguments."""
-    arguments = {key: value for key, value in model.items() if key not in ("name", "training")}
-    recipe = from_settings(Recipe, model["training"])
-    return Trainer(
-        classifiers.build(model["name"], arguments), recipe, device, seed, checkpoint or Checkpoint()
-    )
+def _age(name: str) -> int:
+    return PAPER.index(name) if name in PAPER else len(PAPER)
 
 
 class Comparison:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings, self.device = settings, choose_device(settings["device"])
         self.protocol = from_settings(Protocol, settings["protocol"])
-        self.models = list(dict.fromkeys(map(str, _as_list(settings["models"]))))
+        chosen = settings["models"] if settings["models"] is not None else sorted(classifiers.names(), key=_age)
+        self.models = list(dict.fromkeys(map(str, as_list(chosen))))
         check_range("the number of models", len(self.models), 1, 100)
         self.files = {name: self._open_file(name) for name in self.models if name not in classifiers.names()}
         for name in self.models:
@@ -48,13 +44,14 @@ class Comparison:
                 make_trainer(settings[name], self.device, 0)
         root, test = settings["data_root"], dict(settings["test"])
         self.scenes = dataset_from(test.pop("scenes"), root, format="negatives")
-        self.subsets = {
-            name: self._subset(name, source) for name, source in test.items() if source is not None
-        }
+        self.subsets = {name: self._subset(name, source) for name, source in test.items() if source is not None}
         check_range("the number of test subsets", len(self.subsets), 1, 100)
-        self.faces = dataset_from(settings["train"]["faces"], root)
-        self.training_scenes = dataset_from(settings["train"]["scenes"], root, format="negatives")
-        self.histories: dict[str, list[dict[str, float]]] = {}
+        self.sweep: dict[str, tuple[str, int]] = {}  # a label's model and number of training faces
+
+    @cached_property
+    def training_sets(self) -> tuple[Dataset, Dataset]:
+        root, train = self.settings["data_root"], self.settings["train"]
+        return dataset_from(train["faces"], root), dataset_from(train["scenes"], root, format="negatives")
 
     def run(self, folder: Path) -> None:
         trials = [
@@ -63,7 +60,7 @@ class Comparison:
             for label, detector in self._variants(name)
         ]
         results = [row for trial in trials for row in trial.results(self.subsets)]
-        write_csv(folder / "results.csv", Result._fields, results + self._window_results())
+        write_csv(folder / "results.csv", Result._fields, results + _window_results(trials))
         write_csv(
             folder / "curves.csv",
             ["model", "dataset", "subset", "fa", "cd"],
@@ -89,58 +86,60 @@ class Comparison:
     def _subset(self, name: str, source: Any) -> Dataset:
         dataset = dataset_from(source, self.settings["data_root"])
         if any(name in sample.tags for sample in dataset.samples):  # one set, such as AR, may hold them all
-            dataset = replace(
-                dataset, samples=[s for s in dataset.samples if name in s.tags and s.tags[name].any()]
-            )
+            dataset = replace(dataset, samples=[s for s in dataset.samples if name in s.tags and s.tags[name].any()])
         if not dataset.samples:
             raise InputError(
                 f"{dataset.name} has no labelled image of the subset {name}; label some, or set test.{name}=null"
             )
         if crowded := next((sample for sample in dataset.samples if len(sample) != 1), None):
-            raise InputError(
-                f"{crowded.name} has {len(crowded)} faces; the window protocol needs one in each image"
-            )
+            raise InputError(f"{crowded.name} has {len(crowded)} faces; the window protocol needs one in each image")
         staging = self.settings["staging"]
         if dataset.name not in staging["sets"]:
             return dataset
         for side in ("width", "height"):
             check_range(f"staging.{side}", staging[side], 120, 10_000, whole=True)
-        placed = place_in_scenes(
-            dataset, self.scenes, staging["width"], staging["height"], self.settings["seed"]
-        )
-        return replace(
-            placed, caveat=f"{dataset.caveat} The {dataset.name} portraits are placed in face-free scenes."
-        )
+        placed = place_in_scenes(dataset, self.scenes, staging["width"], staging["height"], self.settings["seed"])
+        return replace(placed, caveat=f"{dataset.caveat} The {dataset.name} portraits are placed in face-free scenes.")
 
     def _variants(self, name: str) -> Iterator[tuple[str, SlidingWindow]]:
         if name in self.files:
             yield name, self.files[name]
         elif self.settings["vary"] == "preprocessing":
             for template in PREPROCESSINGS:
-                trained = self._train(
-                    name, self.settings[name] | {"template_preprocessing": template}, record=False
-                )
+                trained = self._train(self.settings[name] | {"template_preprocessing": template})
                 for test in PREPROCESSINGS if name in self.settings["crossed"] else [template]:
                     detector = copy.copy(trained)
                     detector.scan_with(test)
                     yield f"{name}[template={template} test={test}]", detector
+        elif self.settings["vary"] == "faces":
+            yield from self._by_training_size(name)
         else:
-            yield name, self._train(name, self.settings[name])
+            yield name, self._open_file(name) if self._is_shipped(name) else self._train(self.settings[name])
 
-    def _train(self, label: str, model: dict[str, Any], record: bool = True) -> SlidingWindow:
-        trainer = make_trainer(model, self.device, self.settings["seed"])
-        detector = trainer.train(self.faces, self.training_scenes)
-        if record and trainer.history:
-            self.histories[label] = trainer.history
-        return detector
+    def _by_training_size(self, name: str) -> Iterator[tuple[str, SlidingWindow]]:
+        for changes in self.settings["alternatives"].get(name, [{}]):
+            model = self.settings[name] | changes
+            family = " ".join([name, *(f"{key}={value}" for key, value in changes.items())])
+            used = 0
+            for count in sorted(as_list(self.settings["face_counts"])):
+                trainer = make_trainer(
+                    model | {"training": model["training"] | {"faces": count}},
+                    self.device,
+                    self.settings["seed"],
+                )
+                detector = trainer.train(*self.training_sets)
+                if trainer.portraits > used:  # the set may be smaller than the counts
+                    used = trainer.portraits
+                    self.sweep[f"{family}[faces={used}]"] = family, used
+                    yield f"{family}[faces={used}]", detector
 
-    def _window_results(self) -> list[Result]:
-        return [
-            Result(label, self.faces.name, *key.replace("error rate", "error_rate").split(), value)  # type: ignore[call-arg]
-            for label, history in self.histories.items()
-            for key, value in history[-1].items()
-            if key != "round"
-        ]
+    def _is_shipped(self, name: str) -> bool:
+        """Whether the shipped weights are what training would give."""
+        unchanged = self.settings[name] == model_settings()[name] and self.settings["train"] == SHIPPED_DATA
+        return not self.settings["retrain"] and unchanged and name in shipped()
+
+    def _train(self, model: dict[str, Any]) -> SlidingWindow:
+        return make_trainer(model, self.device, self.settings["seed"]).train(*self.training_sets)
 
     def _report(self, folder: Path, trials: list[Trial], results: list[Result]) -> Path:
         first = next(iter(self.subsets))
@@ -149,15 +148,11 @@ class Comparison:
             f"At one false alarm in a thousand windows, {best.label} does best on {first}: "
             f"it finds {best.curves[first].detection_rate(1e-3):.0%} of the faces."
         )
-        caveats = dict.fromkeys(
-            itertools.chain(*(d.caveat.strip(" .").split(". ") for d in self.subsets.values()))
-        )
+        caveats = dict.fromkeys(itertools.chain(*(d.caveat.strip(" .").split(". ") for d in self.subsets.values())))
         search = f"{self.protocol.search} px round the face" if self.protocol.search else "whole images"
         facts = {
             "Trained on": "; ".join(dict.fromkeys(trial.detector.training_data for trial in trials)),
-            "Tested on": "; ".join(
-                f"{name}: {len(d.samples)} images of {d.name}" for name, d in self.subsets.items()
-            ),
+            "Tested on": "; ".join(f"{name}: {len(d.samples)} images of {d.name}" for name, d in self.subsets.items()),
             "False alarms": f"among {best.negative_windows:,} windows of {len(self.scenes.samples)} face-free scenes",
             "Scan": f"{search}, windows from {self.protocol.min_size} px, steps of {self.protocol.step}/60 of a window",
             "Run": f"seed {self.settings['seed']}, {describe(self.device)}",
@@ -165,14 +160,12 @@ class Comparison:
             "Method": "Hjelmås and Farup, A Comparison of Face/Non-Face Classifiers, who used XM2VTS and AR",
             "Credit": self.settings["credit"],
         }
+        histories = {t.label: t.detector.history for t in trials if t.detector.history and not self.settings["vary"]}
         by_preprocessing = self.settings["vary"] == "preprocessing"
-        chart = (
-            sections.curves_by_preprocessing(trials)
-            if by_preprocessing
-            else sections.curves_by_subset(trials)
-        )
+        chart = sections.curves_by_preprocessing(trials) if by_preprocessing else sections.curves_by_subset(trials)
+        chart = sections.rates_by_training_size(trials, self.sweep) if self.sweep else chart
         shown = list(
-            {trial.detector.name if by_preprocessing else trial.label: trial for trial in trials}.values()
+            {trial.detector.name if self.settings["vary"] else trial.label: trial for trial in trials}.values()
         )
         return write_page(
             folder,
@@ -187,7 +180,7 @@ class Comparison:
                 ),
                 sections.learned(trials),
                 sections.heat_maps(shown, self.subsets[first].samples[0]),
-                *([sections.learning_curves(self.histories)] if self.histories else []),
+                *([sections.learning_curves(histories)] if histories else []),
                 *sections.mistakes(shown),
                 Section(
                     "Speed",
@@ -198,5 +191,12 @@ class Comparison:
         )
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _window_results(trials: list[Trial]) -> list[Result]:
+    """The rates on single windows, after the last pass of training."""
+    return [
+        Result(trial.label, "windows", key.split()[0], key.partition(" ")[2].replace(" ", "_"), value)
+        for trial in trials
+        for point in trial.detector.history[-1:]
+        for key, value in point.items()
+        if key != "round"
+    ]

@@ -21,13 +21,9 @@ def choose_backend(backend: str, device: torch.device, family: str = "scan") -> 
     if backend != "torch" and (device.type == "cpu" or (device.type == "cuda" and _triton_can_launch())):
         return import_module(f"{__name__}.{'' if family == 'scan' else 'network_'}{device.type}")
     if backend == "fused":
-        raise InputError(
-            f"no fused back end for {device.type} here; on CUDA it needs Triton and a C compiler"
-        )
+        raise InputError(f"no fused back end for {device.type} here; on CUDA it needs Triton and a C compiler")
     return scan if family == "scan" else network
 
 
 def _triton_can_launch() -> bool:
-    return bool(
-        find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
-    )
+    return bool(find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")))

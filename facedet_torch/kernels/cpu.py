@@ -28,10 +28,11 @@ from facedet_torch.kernels.simd import (
     total,
 )
 from facedet_torch.kernels.threads import in_chunks
+from facedet_torch.ops.cascade import BINS, REJECTED, Cascade, corner_offsets
 from facedet_torch.ops.filters import CELL, first_block
 from facedet_torch.ops.pyramid import FINE, SUBPIXELS
 
-CHUNK_PIXELS = 2**21  # of windows, for a thread at a time
+CHUNK_PIXELS = 2**19  # of windows, for a thread at a time
 LOOKUP_TILE = 256  # windows that share one pass over the table
 
 
@@ -47,9 +48,7 @@ def levels(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bo
     return out
 
 
-def project(
-    canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, weights: Tensor
-) -> Tensor:
+def project(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, weights: Tensor) -> Tensor:
     out = torch.empty(len(corners), len(weights) + 2)
     _scan(_project, canvas, corners, size, plane, equalize, out, weights.flatten(1).contiguous().numpy())
     return out
@@ -61,16 +60,23 @@ def lookup(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bo
     return out
 
 
-def direction_distance(
-    windows: Tensor, cells: Tensor, strokes: Tensor, blocks: int, contrast: float
-) -> Tensor:
+def direction_distance(windows: Tensor, cells: Tensor, strokes: Tensor, blocks: int, contrast: float) -> Tensor:
     out = np.empty(len(windows), float32)
     pixels = windows.flatten(1).contiguous().numpy()
-    columns = torch.nn.functional.pad(
-        strokes.T, (0, 8)
-    ).contiguous()  # cells of no weight fill the last vector
+    columns = torch.nn.functional.pad(strokes.T, (0, 8)).contiguous()  # cells of no weight fill the last vector
     template = (first_block(blocks) + (cells - 1) * CELL).numpy(), columns.numpy()
     in_chunks(lambda part: _directions(pixels[part], *template, blocks, contrast, out[part]), len(out), 256)
+    return torch.from_numpy(out)
+
+
+def cascade(canvas: Tensor, corners: Tensor, side: int, model: Cascade) -> Tensor:
+    pixels, starts, out = canvas.numpy(), corners.contiguous().numpy(), np.empty(len(corners), float32)
+    tables = np.empty((2, pixels.shape[0] + 1, pixels.shape[1] + 1), np.uint32)
+    in_chunks(lambda part: _integral(pixels, part.start == 1, tables[part.start]), 2, 1)
+    offsets = corner_offsets(model.rectangles, tables.shape[2]).flatten(1)
+    learners = torch.cat([offsets, model.rectangles[..., 4], model.offsets[:, None]], 1).numpy()
+    numbers = torch.cat([model.votes, model.scales[:, None], model.floors[:, None]], 1).numpy()
+    in_chunks(lambda part: _cascade(tables, starts[part], side, learners, numbers, out[part]), len(out), 2**14)
     return torch.from_numpy(out)
 
 
@@ -122,9 +128,7 @@ def _resample(table: ndarray, image: ndarray, spans: ndarray, canvas: ndarray) -
                 low, high = across[x, 0] - first * SUBPIXELS, across[x, 1] - first * SUBPIXELS
                 before, last = uintp(low // SUBPIXELS), uintp(high // SUBPIXELS)
                 inside = running[last] - running[before]
-                inside += np.int64(line[last]) * (high % SUBPIXELS) - np.int64(line[before]) * (
-                    low % SUBPIXELS
-                )
+                inside += np.int64(line[last]) * (high % SUBPIXELS) - np.int64(line[before]) * (low % SUBPIXELS)
                 area = (end - start) * (high - low)
                 out[x] = uint8((2 * inside + area) / (2 * area))
 
@@ -163,9 +167,7 @@ def _subtract_plane(canvas: ndarray, corner: int, ramp: tuple, window: ndarray, 
     for y in range(size):
         carry = high + (low > rows[128 + y]) > rows[64 + y]
         flat = cast(padded(load(canvas, corner + y * pitch, u)), int16) + whole + rows[y] + carry
-        store(
-            window, y * size, cast(minimum(maximum(flat, 0), 255), uint8)
-        )  # the next row covers the padding
+        store(window, y * size, cast(minimum(maximum(flat, 0), 255), uint8))  # the next row covers the padding
 
 
 @inlined
@@ -209,9 +211,7 @@ def _preprocess(
 
 
 @kernel
-def _levels(
-    canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, equalize: bool, out: ndarray
-) -> None:
+def _levels(canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, equalize: bool, out: ndarray) -> None:
     count = len(ramp) ** 2
     window = np.zeros(count + 128, uint8)
     scratch = np.empty(192, int16), np.zeros(2 * 272, int32), np.empty(256, uint8)
@@ -311,10 +311,59 @@ def _directions(
             weight = length / power * minimum(sqrt(power) * (1 / (blocks * contrast)), 1)
             along = cosine * load(template, cell, 8) + sine * load(template, pitch + cell, 8)
             error = sqrt(maximum(along / maximum(length, 1e-12) * 0.5 + 0.5, 0))
-            distance = distance + (weight * (error - 2 / math.pi) + 2 / math.pi) * load(
-                template, 2 * pitch + cell, 8
-            )
+            distance = distance + (weight * (error - 2 / math.pi) + 2 / math.pi) * load(template, 2 * pitch + cell, 8)
         out[n] = total(distance)
+
+
+@kernel
+def _integral(canvas: ndarray, squared: bool, out: ndarray) -> None:
+    out[0] = 0
+    for y in range(len(canvas)):
+        pixels, above, row = canvas[y], out[y, 1:], out[y + 1, 1:]
+        out[y + 1, 0] = running = 0
+        for x in range(len(pixels)):
+            level = np.int64(pixels[x])
+            running += level * level if squared else level
+            row[x] = above[x] + running
+
+
+@inlined
+def _rectangle(sums: ndarray, at: int, a: int, b: int, c: int, d: int) -> int32:
+    return int32(sums[uintp(at + a)] - sums[uintp(at + b)] - sums[uintp(at + c)] + sums[uintp(at + d)])
+
+
+@kernel
+def _cascade(tables: ndarray, corners: ndarray, side: int, learners: ndarray, numbers: ndarray, out: ndarray) -> None:
+    """Learner by learner over a shrinking list of survivors, which leaves no branch to mispredict."""
+    pitch, count, tile = tables.shape[2], side * side, 1024
+    sums, squares = tables[0].ravel(), tables[1].ravel()
+    alive, places = np.empty(tile, np.uint32), np.empty(tile, np.int64)
+    inverses, scores = np.empty(tile, float32), np.empty(tile, float32)
+    for start in range(0, len(corners), tile):
+        left = min(tile, len(corners) - start)
+        for n in range(left):
+            at = corners[start + n] + np.int64(corners[start + n] / (pitch - 1))
+            level = np.int64(_rectangle(sums, at, 0, side, side * pitch, side * pitch + side))
+            energy = count * _rectangle(squares, at, 0, side, side * pitch, side * pitch + side)
+            alive[n], places[n], scores[n] = start + n, at, 0
+            inverses[n] = float32(1) / np.sqrt(float32(energy - level * level + count * count))
+        for t in range(len(learners)):
+            a, b, c, d, e, f, g, h, outer, inner, offset = learners[t]
+            votes, scale, floor = numbers[t], numbers[t, BINS], numbers[t, BINS + 1]
+            rejected, kept = float32(REJECTED + t / len(learners)), uintp(0)
+            for n in range(left):
+                at, window, inverse = places[n], alive[n], inverses[n]
+                feature = outer * _rectangle(sums, at, a, b, c, d) + inner * _rectangle(sums, at, e, f, g, h)
+                index = np.int64(np.floor(float32(feature) * inverse * scale)) + offset
+                score = scores[n] + votes[uintp(min(max(index, 0), BINS - 1))]
+                out[window] = rejected
+                alive[kept], places[kept], inverses[kept], scores[kept] = window, at, inverse, score
+                kept += uintp(score >= floor)
+            left = np.int64(kept)
+            if left == 0:
+                break
+        for n in range(left):
+            out[alive[n]] = scores[n]
 
 
 @kernel

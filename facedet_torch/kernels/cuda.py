@@ -9,10 +9,11 @@ import triton.language as tl
 from torch import Tensor
 
 from facedet_torch.ops.boxes import suppress
+from facedet_torch.ops.cascade import BINS, REJECTED, Cascade, corner_offsets, prepare, stages
 from facedet_torch.ops.filters import CELL, first_block
 from facedet_torch.ops.pyramid import SUBPIXELS
 
-__all__ = ["direction_distance", "levels", "lookup", "project", "resample", "suppress"]
+__all__ = ["cascade", "direction_distance", "levels", "lookup", "project", "resample", "suppress"]
 
 WINDOWS_A_PROGRAM = 8
 RANDOM_COST = tl.constexpr(2 / math.pi)
@@ -29,9 +30,7 @@ def levels(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bo
     return _scan("levels", canvas, corners, size, plane, equalize, out, out)
 
 
-def project(
-    canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, weights: Tensor
-) -> Tensor:
+def project(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, weights: Tensor) -> Tensor:
     out = weights.new_empty(len(corners), len(weights) + 2)
     return _scan("project", canvas, corners, size, plane, equalize, out, weights, len(weights))
 
@@ -40,9 +39,7 @@ def lookup(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bo
     return _scan("lookup", canvas, corners, size, plane, equalize, table.new_empty(len(corners)), table)
 
 
-def direction_distance(
-    windows: Tensor, cells: Tensor, strokes: Tensor, blocks: int, contrast: float
-) -> Tensor:
+def direction_distance(windows: Tensor, cells: Tensor, strokes: Tensor, blocks: int, contrast: float) -> Tensor:
     out, size = strokes.new_empty(len(windows)), windows.shape[1]
     corners = (first_block(blocks) + (cells - 1) * CELL).int()
     with on_device_of(windows):
@@ -52,6 +49,46 @@ def direction_distance(
             num_warps=1,
         )
     return out
+
+
+def cascade(canvas: Tensor, corners: Tensor, side: int, model: Cascade) -> Tensor:
+    """Each stage lists its survivors for the next. Their number never leaves the device."""
+    sums, corners, inverse = prepare(canvas, corners, side)
+    offsets = corner_offsets(model.rectangles, sums.shape[1]).flatten(1)
+    learners = torch.cat([offsets, model.rectangles[..., 4], model.offsets[:, None]], 1)
+    scores, alive = (
+        torch.zeros_like(inverse),
+        torch.arange(len(corners), dtype=torch.int32, device=canvas.device),
+    )
+    count = alive.new_full((1,), len(alive))
+    for stage in stages(len(learners)):
+        survivors, survivor_count = torch.empty_like(alive), torch.zeros_like(count)
+        with on_device_of(canvas):
+            cascade_kernel[(triton.cdiv(len(alive), 128),)](
+                *(
+                    sums,
+                    corners,
+                    inverse,
+                    learners,
+                    model.scales,
+                    model.votes.contiguous(),
+                    model.floors,
+                    scores,
+                ),
+                *(
+                    alive,
+                    count,
+                    survivors,
+                    survivor_count,
+                    stage.start,
+                    stage.stop,
+                    len(learners),
+                    BINS,
+                    REJECTED,
+                ),
+            )
+        alive, count = survivors, survivor_count
+    return scores
 
 
 def on_device_of(tensor: Tensor) -> AbstractContextManager:
@@ -133,7 +170,13 @@ def scan_kernel(
 
 @triton.jit(do_not_specialize=["image_pitch", "pitch"])
 def resample_kernel(
-    image: tl.tensor, image_pitch: tl.tensor, table: tl.tensor, spans: tl.tensor, canvas: tl.tensor, pitch: tl.tensor, subpixels: tl.constexpr
+    image: tl.tensor,
+    image_pitch: tl.tensor,
+    table: tl.tensor,
+    spans: tl.tensor,
+    canvas: tl.tensor,
+    pitch: tl.tensor,
+    subpixels: tl.constexpr,
 ) -> None:
     patch = table + 6 * tl.program_id(1)
     height, width = tl.load(patch + 2), tl.load(patch + 3)
@@ -154,10 +197,7 @@ def resample_kernel(
             for j in range(columns):
                 column = left // subpixels + j
                 wide = tl.minimum(right, (column + 1) * subpixels) - tl.maximum(left, column * subpixels)
-                line += (
-                    tl.load(image + (row * image_pitch + column), (tall > 0) & (wide > 0), 0).to(tl.int32)
-                    * wide
-                )
+                line += tl.load(image + (row * image_pitch + column), (tall > 0) & (wide > 0), 0).to(tl.int32) * wide
             sums += line.to(tl.int64) * tall
         area = (bottom - top).to(tl.int64) * (right - left)
         place = canvas + (tl.load(patch) + y) * pitch + tl.load(patch + 1) + x
@@ -198,3 +238,44 @@ def direction_kernel(
     error = tl.sqrt(tl.maximum(along / tl.maximum(length, 1e-12) / 2 + 0.5, 0.0))
     share = tl.load(strokes + 3 * cell + 2, tl.arange(0, lanes) < cells, 0.0)
     tl.store(out + tl.program_id(0), tl.sum((weight * (error - RANDOM_COST) + RANDOM_COST) * share))
+
+
+@triton.jit(do_not_specialize=["first", "last", "length"])
+def cascade_kernel(
+    sums: tl.tensor,
+    corners: tl.tensor,
+    inverses: tl.tensor,
+    learners: tl.tensor,
+    scales: tl.tensor,
+    votes: tl.tensor,
+    floors: tl.tensor,
+    scores: tl.tensor,
+    listed: tl.tensor,
+    listed_count: tl.tensor,
+    survivors: tl.tensor,
+    survivor_count: tl.tensor,
+    first: tl.tensor,
+    last: tl.tensor,
+    length: tl.tensor,
+    bins: tl.constexpr,
+    rejected: tl.constexpr,
+) -> None:
+    if tl.program_id(0) * 128 < tl.load(listed_count):
+        slot = tl.program_id(0) * 128 + tl.arange(0, 128)
+        present = slot < tl.load(listed_count)
+        window = tl.load(listed + slot, present, 0)
+        at, inverse = sums + tl.load(corners + window), tl.load(inverses + window)
+        score, alive = tl.load(scores + window), present
+        for t in range(first, last):
+            feature = tl.zeros((128,), tl.int32)
+            for corner in tl.static_range(8):
+                weight = tl.load(learners + 11 * t + 8 + corner // 4) * (1 if corner % 4 % 3 == 0 else -1)
+                feature += weight * tl.load(at + tl.load(learners + 11 * t + corner), alive, 0)
+            index = tl.floor(feature.to(tl.float32) * inverse * tl.load(scales + t)) + tl.load(learners + 11 * t + 10)
+            summed = score + tl.load(votes + bins * t + tl.minimum(tl.maximum(index, 0), bins - 1).to(tl.int32))
+            passes = summed >= tl.load(floors + t)
+            score = tl.where(alive, tl.where(passes, summed, rejected + t / length), score)
+            alive = alive & passes
+        tl.store(scores + window, score, present)
+        start = tl.atomic_add(survivor_count, tl.sum(alive.to(tl.int32)))
+        tl.store(survivors + start + tl.cumsum(alive.to(tl.int32)) - 1, window, alive)

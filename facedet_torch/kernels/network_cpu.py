@@ -19,7 +19,17 @@ from torch import Tensor
 from facedet_torch.kernels.cpu import suppress_sorted
 from facedet_torch.kernels.simd import cast, fetch_add, inlined, kernel, load, maximum, peek, splat, store
 from facedet_torch.kernels.threads import together
-from facedet_torch.ops.network import BOX_UNIT, CONTRAST, GREY, OUTPUTS, PATCH, STRIDES, Layer, View, map_shapes
+from facedet_torch.ops.network import (
+    BOX_UNIT,
+    CONTRAST,
+    GREY,
+    OUTPUTS,
+    PATCH,
+    STRIDES,
+    Layer,
+    View,
+    map_shapes,
+)
 
 LANES = 16  # output channels at a time; times six positions, their sums fill the registers
 TILES = 12  # Winograd tiles in a task
@@ -62,8 +72,17 @@ def prepare(layers: Sequence[Layer]) -> Plan:
         parts += [packed.float().flatten(), bias]
         start += packed.numel() + len(bias)
     stem = layers[0].weight.unflatten(0, (-1, LANES)) / CONTRAST
-    stems = {(3, 1): stem.permute(0, 2, 3, 4, 1), (1, 3): stem.permute(0, 3, 4, 2, 1), (1, 1): stem.sum(2).permute(0, 2, 3, 1)}
-    return Plan(table, torch.cat(parts).numpy(), {k: w.flatten().numpy() for k, w in stems.items()}, max(t[1] for t in taken))
+    stems = {
+        (3, 1): stem.permute(0, 2, 3, 4, 1),
+        (1, 3): stem.permute(0, 3, 4, 2, 1),
+        (1, 1): stem.sum(2).permute(0, 2, 3, 1),
+    }
+    return Plan(
+        table,
+        torch.cat(parts).numpy(),
+        {k: w.flatten().numpy() for k, w in stems.items()},
+        max(t[1] for t in taken),
+    )
 
 
 def predict(plan: Plan, pixels: Tensor) -> Tensor:
@@ -94,7 +113,9 @@ def shrink(pixels: Tensor) -> Tensor:
     out = np.empty((count, channels // interleaved, height // PATCH, width // PATCH * interleaved), uint8)
     for (planes, _), smaller in zip(images, out, strict=True):
         _shrink(planes, interleaved, smaller)
-    return torch.from_numpy(out if interleaved == 1 else out.reshape(count, height // PATCH, -1, 3).transpose(0, 3, 1, 2))
+    return torch.from_numpy(
+        out if interleaved == 1 else out.reshape(count, height // PATCH, -1, 3).transpose(0, 3, 1, 2)
+    )
 
 
 def candidates(predictions: Tensor, height: int, width: int, view: View) -> Tensor:
@@ -135,7 +156,14 @@ def _arena(floats: int) -> ndarray:
 def _multiply(sums: tuple, values: ndarray, at: tuple, weights: ndarray, first: int, depth: int) -> tuple:
     """Add the product of six rows of `depth` values and a (depth, LANES) matrix."""
     s0, s1, s2, s3, s4, s5 = sums
-    v0, v1, v2, v3, v4, v5 = uintp(at[0]), uintp(at[1]), uintp(at[2]), uintp(at[3]), uintp(at[4]), uintp(at[5])
+    v0, v1, v2, v3, v4, v5 = (
+        uintp(at[0]),
+        uintp(at[1]),
+        uintp(at[2]),
+        uintp(at[3]),
+        uintp(at[4]),
+        uintp(at[5]),
+    )
     for k in range(depth):
         row, i = load(weights, first + k * LANES, LANES), uintp(k)
         s0, s1, s2 = s0 + row * values[v0 + i], s1 + row * values[v1 + i], s2 + row * values[v2 + i]
@@ -170,7 +198,17 @@ def _offsets(offsets: ndarray, first: int, shift: int) -> tuple:
 
 
 @kernel
-def _stem(layer: ndarray, y: int, weights: ndarray, stem: ndarray, planes: ndarray, interleaved: int, arena: ndarray, own: ndarray, scratch: ndarray) -> None:
+def _stem(
+    layer: ndarray,
+    y: int,
+    weights: ndarray,
+    stem: ndarray,
+    planes: ndarray,
+    interleaved: int,
+    arena: ndarray,
+    own: ndarray,
+    scratch: ndarray,
+) -> None:
     """One row of patches."""
     place, _, columns = own[0], own[1], own[2]
     run, channels, taps = PATCH * interleaved, layer[CHANNELS], len(planes) * PATCH
@@ -192,15 +230,37 @@ def _stem(layer: ndarray, y: int, weights: ndarray, stem: ndarray, planes: ndarr
             for k in range(0, channels, LANES):
                 sums = _all(load(weights, layer[BIAS] + k, LANES))
                 for tap in range(taps):
-                    sums = _multiply(sums, scratch, _six(tap * pitch + (x - start) * run, run), stem, (k * taps + tap * LANES) * run, run)
+                    sums = _multiply(
+                        sums,
+                        scratch,
+                        _six(tap * pitch + (x - start) * run, run),
+                        stem,
+                        (k * taps + tap * LANES) * run,
+                        run,
+                    )
                 at, left = place + (y * columns + x) * channels + k, columns - x
                 o = _six(at, channels)
-                inside = (at, o[1] if left > 1 else MARGIN, o[2] if left > 2 else MARGIN, o[3] if left > 3 else MARGIN, o[4] if left > 4 else MARGIN, o[5] if left > 5 else MARGIN)
+                inside = (
+                    at,
+                    o[1] if left > 1 else MARGIN,
+                    o[2] if left > 2 else MARGIN,
+                    o[3] if left > 3 else MARGIN,
+                    o[4] if left > 4 else MARGIN,
+                    o[5] if left > 5 else MARGIN,
+                )
                 _store_rows(arena, inside, sums, 0)
 
 
 @kernel
-def _direct(layer: ndarray, task: int, weights: ndarray, arena: ndarray, own: ndarray, source: ndarray, offsets: ndarray) -> None:
+def _direct(
+    layer: ndarray,
+    task: int,
+    weights: ndarray,
+    arena: ndarray,
+    own: ndarray,
+    source: ndarray,
+    offsets: ndarray,
+) -> None:
     """PIXELS output pixels. Taps outside the map read the arena's zeros."""
     inputs, channels, side, step = layer[INPUTS], layer[CHANNELS], layer[KERNEL], layer[STEP]
     taps, first, padding = side * side, task * PIXELS, (side - 1) // 2
@@ -211,7 +271,9 @@ def _direct(layer: ndarray, task: int, weights: ndarray, arena: ndarray, own: nd
             for j in range(side):
                 row, column = y * step + i - padding, x * step + j - padding
                 inside = (row >= 0) & (row < source[1]) & (column >= 0) & (column < source[2])
-                offsets[uintp((i * side + j) * PIXELS + n)] = source[0] + (row * source[2] + column) * inputs if inside else 0
+                offsets[uintp((i * side + j) * PIXELS + n)] = (
+                    source[0] + (row * source[2] + column) * inputs if inside else 0
+                )
         offsets[taps * PIXELS + n] = own[0] + (first + n) * channels if n < count else MARGIN
         y, x = (y, x + 1) if x + 1 < own[2] else (y + 1, 0)
     floor = float32(0 if layer[RELU] else -np.inf)
@@ -226,7 +288,14 @@ def _direct(layer: ndarray, task: int, weights: ndarray, arena: ndarray, own: nd
 
 @inlined
 def _load_rows(array: ndarray, at: tuple) -> tuple:
-    return (load(array, at[0], 8), load(array, at[1], 8), load(array, at[2], 8), load(array, at[3], 8), load(array, at[4], 8), load(array, at[5], 8))
+    return (
+        load(array, at[0], 8),
+        load(array, at[1], 8),
+        load(array, at[2], 8),
+        load(array, at[3], 8),
+        load(array, at[4], 8),
+        load(array, at[5], 8),
+    )
 
 
 @inlined
@@ -251,7 +320,17 @@ def _gather(source: ndarray, at: tuple) -> tuple:
 
 
 @kernel
-def _winograd(layer: ndarray, task: int, weights: ndarray, arena: ndarray, own: ndarray, source: ndarray, coarser: ndarray, scratch: ndarray, offsets: ndarray) -> None:
+def _winograd(
+    layer: ndarray,
+    task: int,
+    weights: ndarray,
+    arena: ndarray,
+    own: ndarray,
+    source: ndarray,
+    coarser: ndarray,
+    scratch: ndarray,
+    offsets: ndarray,
+) -> None:
     """TILES tiles of 4×4 output pixels."""
     inputs, channels, rows, columns = layer[INPUTS], layer[CHANNELS], own[1], own[2]
     across = (columns + 3) // 4
@@ -275,7 +354,14 @@ def _winograd(layer: ndarray, task: int, weights: ndarray, arena: ndarray, own: 
         for k in range(0, channels, LANES):
             matrix = layer[WEIGHTS] + (point * channels + k) * inputs
             for n in range(0, count, 6):
-                sums = _multiply(_all(splat(float32(0), LANES)), scratch, _six(spectra + point * in_pitch + n * inputs, inputs), weights, matrix, inputs)
+                sums = _multiply(
+                    _all(splat(float32(0), LANES)),
+                    scratch,
+                    _six(spectra + point * in_pitch + n * inputs, inputs),
+                    weights,
+                    matrix,
+                    inputs,
+                )
                 at = products + point * out_pitch + n * channels + k
                 store(scratch, at, sums[0])
                 store(scratch, at + channels, sums[1])
@@ -283,7 +369,12 @@ def _winograd(layer: ndarray, task: int, weights: ndarray, arena: ndarray, own: 
                 store(scratch, at + 3 * channels, sums[3])
                 store(scratch, at + 4 * channels, sums[4])
                 store(scratch, at + 5 * channels, sums[5])
-    floor, bias_at, place, merges = float32(0 if layer[RELU] else -np.inf), layer[BIAS], own[0], layer[COARSER] >= 0
+    floor, bias_at, place, merges = (
+        float32(0 if layer[RELU] else -np.inf),
+        layer[BIAS],
+        own[0],
+        layer[COARSER] >= 0,
+    )
     for n in range(count):
         top, left = divmod(task * TILES + n, across)
         for i in range(4):
@@ -291,7 +382,9 @@ def _winograd(layer: ndarray, task: int, weights: ndarray, arena: ndarray, own: 
                 y, x = 4 * top + i, 4 * left + j
                 inside = (y < rows) & (x < columns)
                 offsets[4 * i + j] = place + (y * columns + x) * channels if inside else MARGIN
-                offsets[16 + 4 * i + j] = coarser[0] + (y // 2 * coarser[2] + x // 2) * channels if inside & merges else 0
+                offsets[16 + 4 * i + j] = (
+                    coarser[0] + (y // 2 * coarser[2] + x // 2) * channels if inside & merges else 0
+                )
         for c in range(0, channels, 8):
             for j in range(6):
                 a, b, d, e = _gather(scratch, _six(products + j * out_pitch + n * channels + c, 6 * out_pitch))
@@ -302,7 +395,10 @@ def _winograd(layer: ndarray, task: int, weights: ndarray, arena: ndarray, own: 
             bias = load(weights, bias_at + c, 8)
             for i in range(4):
                 a, b, d, e = _gather(scratch, _six(48 * i, 8))
-                first, second = bias + load(arena, offsets[16 + 4 * i] + c, 8), bias + load(arena, offsets[18 + 4 * i] + c, 8)
+                first, second = (
+                    bias + load(arena, offsets[16 + 4 * i] + c, 8),
+                    bias + load(arena, offsets[18 + 4 * i] + c, 8),
+                )
                 store(arena, offsets[4 * i] + c, maximum(a + first, floor))
                 store(arena, offsets[4 * i + 1] + c, maximum(b + first, floor))
                 store(arena, offsets[4 * i + 2] + c, maximum(d + second, floor))
@@ -310,7 +406,16 @@ def _winograd(layer: ndarray, task: int, weights: ndarray, arena: ndarray, own: 
 
 
 @kernel
-def _run(table: ndarray, weights: ndarray, stem: ndarray, planes: ndarray, interleaved: int, arena: ndarray, maps: int, counters: ndarray) -> bool:
+def _run(
+    table: ndarray,
+    weights: ndarray,
+    stem: ndarray,
+    planes: ndarray,
+    interleaved: int,
+    arena: ndarray,
+    maps: int,
+    counters: ndarray,
+) -> bool:
     """False if another thread kept this one waiting long; call again to go on."""
     height, width = planes.shape[1], planes.shape[2] // interleaved
     shapes = np.empty((len(table), 3), np.int64)  # each map's place, rows and columns
@@ -368,7 +473,12 @@ def _shrink(planes: ndarray, interleaved: int, out: ndarray) -> None:
                     row[x] = (line[4 * x] + line[4 * x + 1] + line[4 * x + 2] + line[4 * x + 3] + 8) >> 4
             else:
                 for x in range(len(row) // 3):
-                    sums = load(line, 12 * x, 3) + load(line, 12 * x + 3, 3) + load(line, 12 * x + 6, 3) + load(line, 12 * x + 9, 3)
+                    sums = (
+                        load(line, 12 * x, 3)
+                        + load(line, 12 * x + 3, 3)
+                        + load(line, 12 * x + 6, 3)
+                        + load(line, 12 * x + 9, 3)
+                    )
                     store(row, 3 * x, cast((sums + 8) >> 4, uint8))
 
 
@@ -390,7 +500,10 @@ def _candidates(predictions: ndarray, height: int, width: int, limits: ndarray) 
                     continue
                 p, row = predictions[image, start + cell], rows[count]
                 x, y = (cell % columns + 0.5) * stride, (cell // columns + 0.5) * stride
-                wide, tall = math.exp(min(p[3], 4)) * stride * BOX_UNIT, math.exp(min(p[4], 4)) * stride * BOX_UNIT
+                wide, tall = (
+                    math.exp(min(p[3], 4)) * stride * BOX_UNIT,
+                    math.exp(min(p[4], 4)) * stride * BOX_UNIT,
+                )
                 if not (left <= x < right and top <= y < bottom and smallest <= max(wide, tall) <= largest):
                     continue
                 row[0], row[1] = image, 1 / (1 + math.exp(-p[0]))

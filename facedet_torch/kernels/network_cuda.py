@@ -12,7 +12,18 @@ import triton.language as tl
 from torch import Tensor
 
 from facedet_torch.kernels.cuda import on_device_of
-from facedet_torch.ops.network import CONTRAST, GREY, OUTPUTS, PATCH, STRIDES, Layer, candidates, map_shapes, select, shrink
+from facedet_torch.ops.network import (
+    CONTRAST,
+    GREY,
+    OUTPUTS,
+    PATCH,
+    STRIDES,
+    Layer,
+    candidates,
+    map_shapes,
+    select,
+    shrink,
+)
 
 __all__ = ["candidates", "predict", "prepare", "select", "shrink"]
 
@@ -40,18 +51,54 @@ def predict(layers: Sequence[Layer], pixels: Tensor) -> Tensor:
             grid = (triton.cdiv(rows * columns, PIXELS), count)
             lanes = triton.next_power_of_2(wiring.channels)
             if n == 0:
-                stem_kernel[grid](source, *source.stride(), tall, wide, weight, bias, out, wiring.channels, lanes, PATCH, GREY, CONTRAST, PIXELS)
+                stem_kernel[grid](
+                    source,
+                    *source.stride(),
+                    tall,
+                    wide,
+                    weight,
+                    bias,
+                    out,
+                    wiring.channels,
+                    lanes,
+                    PATCH,
+                    GREY,
+                    CONTRAST,
+                    PIXELS,
+                )
                 continue
             merges = wiring.coarser is not None
             layer_kernel[grid](
-                *(source, tall, wide, weight, bias, maps[wiring.coarser] if wiring.coarser is not None else out, out, out.stride(0) // OUTPUTS),
-                *(inputs, wiring.channels, lanes, math.gcd(inputs, 64), wiring.kernel, wiring.step, merges, wiring.relu, PIXELS),
+                *(
+                    source,
+                    tall,
+                    wide,
+                    weight,
+                    bias,
+                    maps[wiring.coarser] if wiring.coarser is not None else out,
+                    out,
+                    out.stride(0) // OUTPUTS,
+                ),
+                *(
+                    inputs,
+                    wiring.channels,
+                    lanes,
+                    math.gcd(inputs, 64),
+                    wiring.kernel,
+                    wiring.step,
+                    merges,
+                    wiring.relu,
+                    PIXELS,
+                ),
             )
             maps = {k: kept for k, kept in maps.items() if last_use.get(k, 0) > n}
     return predictions
 
 
-@triton.jit(do_not_specialize=["image_pitch", "row_pitch", "column_pitch", "channel_pitch", "tall", "wide"], do_not_specialize_on_alignment=["pixels"])
+@triton.jit(
+    do_not_specialize=["image_pitch", "row_pitch", "column_pitch", "channel_pitch", "tall", "wide"],
+    do_not_specialize_on_alignment=["pixels"],
+)
 def stem_kernel(
     pixels: tl.tensor,
     image_pitch: tl.int64,
@@ -71,7 +118,11 @@ def stem_kernel(
     block: tl.constexpr,
 ) -> None:
     rows, columns, image = tl.cdiv(tall, patch), tl.cdiv(wide, patch), tl.program_id(1).to(tl.int64)
-    cell, tap, lane = tl.program_id(0) * block + tl.arange(0, block)[:, None], tl.arange(0, patch * patch), tl.arange(0, lanes)[None, :]
+    cell, tap, lane = (
+        tl.program_id(0) * block + tl.arange(0, block)[:, None],
+        tl.arange(0, patch * patch),
+        tl.arange(0, lanes)[None, :],
+    )
     y, x = cell // columns * patch + tap[None, :] // patch, cell % columns * patch + tap[None, :] % patch
     at = pixels + image * image_pitch + y * row_pitch + x * column_pitch
     sums = tl.zeros((block, lanes), tl.float32) + tl.load(bias + lane, lane < channels, 0.0)
@@ -79,7 +130,11 @@ def stem_kernel(
         levels = tl.load(at + colour * channel_pitch, (y < tall) & (x < wide), grey).to(tl.float32)
         weights = tl.load(weight + (tap[:, None] * 3 + colour) * channels + lane, lane < channels, 0.0)
         sums = tl.dot(((levels - grey) / contrast).to(tl.float16), weights, sums)
-    tl.store(out + (image * rows * columns + cell) * channels + lane, tl.maximum(sums, 0.0), (cell < rows * columns) & (lane < channels))
+    tl.store(
+        out + (image * rows * columns + cell) * channels + lane,
+        tl.maximum(sums, 0.0),
+        (cell < rows * columns) & (lane < channels),
+    )
 
 
 @triton.jit(do_not_specialize=["tall", "wide", "out_sixteens"])
@@ -103,13 +158,20 @@ def layer_kernel(
     block: tl.constexpr,
 ) -> None:
     rows, columns, image = tl.cdiv(tall, step), tl.cdiv(wide, step), tl.program_id(1).to(tl.int64)
-    cell, k, lane = tl.program_id(0) * block + tl.arange(0, block)[:, None], tl.arange(0, depth), tl.arange(0, lanes)[None, :]
+    cell, k, lane = (
+        tl.program_id(0) * block + tl.arange(0, block)[:, None],
+        tl.arange(0, depth),
+        tl.arange(0, lanes)[None, :],
+    )
     y, x = cell // columns, cell % columns
     source += image * tall * wide * inputs
     sums = tl.zeros((block, lanes), tl.float32)
     parts: tl.constexpr = inputs // depth
     for n in range(side * side * parts):
-        row, column = y * step + n // parts // side - (side - 1) // 2, x * step + n // parts % side - (side - 1) // 2
+        row, column = (
+            y * step + n // parts // side - (side - 1) // 2,
+            x * step + n // parts % side - (side - 1) // 2,
+        )
         inside = (row >= 0) & (row < tall) & (column >= 0) & (column < wide)
         values = tl.load(source + (row * wide + column) * inputs + n % parts * depth + k[None, :], inside, 0.0)
         sums = tl.dot(values, tl.load(weight + (n * depth + k[:, None]) * channels + lane, lane < channels, 0.0), sums)
@@ -118,4 +180,8 @@ def layer_kernel(
     if merges:
         above = (image * tl.cdiv(rows, 2) + y // 2) * tl.cdiv(columns, 2) + x // 2
         sums += tl.load(coarser + above * channels + lane, counts, 0.0)
-    tl.store(out + image * out_sixteens * 16 + cell * channels + lane, tl.maximum(sums, 0.0) if relu else sums, counts)
+    tl.store(
+        out + image * out_sixteens * 16 + cell * channels + lane,
+        tl.maximum(sums, 0.0) if relu else sums,
+        counts,
+    )

@@ -103,9 +103,7 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def splat(_: Any, scalar: Any, like: Any) -> Any:
     result = Vector(types.unliteral(scalar), _lanes(like))
-    return result(scalar, like), lambda c, builder, _, values: _as_vector(
-        c, builder, values[0], scalar, result
-    )
+    return result(scalar, like), lambda c, builder, _, values: _as_vector(c, builder, values[0], scalar, result)
 
 
 @intrinsic
@@ -127,9 +125,7 @@ def padded(_: Any, vector: Any) -> Any:
     """Zeros appended up to a power of two. LLVM takes other lengths apart wherever they cross a branch."""
     result = Vector(vector.dtype, 1 << (vector.lanes - 1).bit_length())
     order = [min(lane, vector.lanes) for lane in range(result.lanes)]
-    return result(vector), lambda c, builder, _, v: _shuffle(
-        builder, v[0], ir.Constant(v[0].type, None), order
-    )
+    return result(vector), lambda c, builder, _, v: _shuffle(builder, v[0], ir.Constant(v[0].type, None), order)
 
 
 @intrinsic
@@ -185,9 +181,7 @@ def pick(_: Any, table: Any, indices: Any) -> Any:
         signature = ir.FunctionType(entries.type, [entries.type] * 2)
         shuffle = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx2.pshuf.b")
         for start in range(0, indices.lanes, 32):
-            part = builder.call(
-                shuffle, [entries, _shuffle(builder, chosen, chosen, [*range(start, start + 32)])]
-            )
+            part = builder.call(shuffle, [entries, _shuffle(builder, chosen, chosen, [*range(start, start + 32)])])
             part = _shuffle(builder, part, part, [lane % 32 for lane in range(indices.lanes)])
             order = [lane + indices.lanes * (start <= lane < start + 32) for lane in range(indices.lanes)]
             result = _shuffle(builder, result, part, order)
@@ -248,9 +242,7 @@ def _binary(on_floats: Any, on_integers: Any) -> Any:
         result = left if isinstance(left, Vector) else right
 
         def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            pair = [
-                _as_vector(context, builder, v, t, result) for v, t in zip(values, (left, right), strict=True)
-            ]
+            pair = [_as_vector(context, builder, v, t, result) for v, t in zip(values, (left, right), strict=True)]
             return (on_floats if isinstance(result.dtype, types.Float) else on_integers)(builder, *pair)
 
         return result(left, right), build

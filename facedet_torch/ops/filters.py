@@ -1,4 +1,4 @@
-"""The Gabor bank and the directional image."""
+"""The Gabor bank, the directional image, and histograms of oriented gradients."""
 
 import math
 
@@ -8,7 +8,8 @@ from torch import Tensor
 
 ORIENTATIONS = 8
 SIGMA = 2 * math.pi
-CELL = 3  # pixels a side of a cell of the directional image
+CELL = 3  # pixels a side of a cell of the directional image: one step of the scan
+HOG_BINS, HOG_HALO = 18, 9
 
 
 def gabor_factors(frequency: float) -> Tensor:
@@ -39,15 +40,11 @@ def separable_weights(factors: Tensor) -> tuple[Tensor, Tensor]:
 def complex_magnitudes(image: Tensor, across: Tensor, down: Tensor, stride: int) -> Tensor:
     """|image ⋆ ψ| for K separable complex filters, unpadded: (1, 1, H, W) to (1, K, H', W')."""
     rows = F.conv2d(image, across.to(memory_format=torch.channels_last), stride=(1, stride))
-    (ac, bc), (ad, bd) = (
-        F.conv2d(rows, part, stride=(stride, 1), groups=len(part)).chunk(2, 1) for part in down
-    )
+    (ac, bc), (ad, bd) = (F.conv2d(rows, part, stride=(stride, 1), groups=len(part)).chunk(2, 1) for part in down)
     return torch.hypot(ac - bd, ad + bc)  # (a + ib)(c + id)
 
 
-def direction_distance(
-    windows: Tensor, cells: Tensor, strokes: Tensor, blocks: int, contrast: float
-) -> Tensor:
+def direction_distance(windows: Tensor, cells: Tensor, strokes: Tensor, blocks: int, contrast: float) -> Tensor:
     """The distance of each (B, 60, 60) window's directional image from a template.
 
     `cells` (T, 2) holds the template's rows and columns, none on the border, and `strokes` (T, 3) holds
@@ -74,3 +71,33 @@ def direction_distance(
 def first_block(blocks: int) -> int:
     """Where the neighbourhood of the first inner cell starts, so as to be centred on that cell."""
     return CELL + 1 - blocks // 2
+
+
+def oriented_gradients(canvas: Tensor) -> Tensor:
+    """HOG (Dalal and Triggs) for a cell of 6 px at every third pixel: (1, 1, H, W) to (1, 18, H/3 - 7, W/3 - 7).
+
+    Each pixel shares its gradient's length between the two nearest of 18 signed directions. A cell is
+    divided by the root mean energy of the 18 px round it, and capped. Output (0, 0) is the cell at
+    pixel (HOG_HALO, HOG_HALO).
+    """
+    inner = canvas[0, 0, CELL - 1 : 1 - CELL, CELL - 1 : 1 - CELL]
+    gx, gy = inner[1:-1, 2:] - inner[1:-1, :-2], inner[2:, 1:-1] - inner[:-2, 1:-1]
+    length, turn = (
+        torch.hypot(gx, gy),
+        torch.atan2(gy, gx).mul_(HOG_BINS / (2 * math.pi)).add_(HOG_BINS - 0.5),
+    )
+    rows, columns = gx.shape[0] // CELL, gx.shape[1] // CELL
+
+    def by_block(values: Tensor) -> Tensor:
+        return values.view(rows, CELL, columns, CELL).transpose(1, 2).reshape(rows, columns, CELL * CELL)
+
+    length, turn = by_block(length), by_block(turn)
+    lower, upper_share = turn.long(), turn.frac() * length
+    # Two turns of bins, folded afterwards, save wrapping every pixel's index.
+    blocks = canvas.new_zeros(rows, columns, 2 * HOG_BINS)
+    blocks.scatter_add_(2, lower, length - upper_share).scatter_add_(2, lower + 1, upper_share)
+    blocks = blocks[..., :HOG_BINS] + blocks[..., HOG_BINS:]
+    cells = blocks[:-1] + blocks[1:]
+    cells = cells[:, :-1] + cells[:, 1:]
+    energy = F.avg_pool2d(torch.linalg.vector_norm(cells, dim=2).square()[None], 5, 1)[0]
+    return (cells[2:-2, 2:-2] * (energy + 400).rsqrt()[..., None]).clamp_(max=0.5).permute(2, 0, 1)[None]

@@ -137,7 +137,10 @@ def select(rows: Tensor, height: int, width: int, overlap: float, limit: int, im
     boxes = rows[:, 2:6] if images == 1 else rows[:, 2:6].double() + rows[:, :1].double() * (width + 1)
     rows = rows[suppress(boxes, overlap, limit if images == 1 else len(rows))]
     owner, order = rows[:, 0].long().sort(stable=True)
-    return [faces if len(faces) <= limit else faces[:limit] for faces in rows[order].split(owner.bincount(minlength=images).tolist())]
+    return [
+        faces if len(faces) <= limit else faces[:limit]
+        for faces in rows[order].split(owner.bincount(minlength=images).tolist())
+    ]
 
 
 def shrink(pixels: Tensor) -> Tensor:

@@ -46,9 +46,7 @@ class Patch:
     left: int = 0
 
 
-def levels(
-    height: int, width: int, min_size: float, max_size: float = math.inf, phases: int = 1
-) -> tuple[Level, ...]:
+def levels(height: int, width: int, min_size: float, max_size: float = math.inf, phases: int = 1) -> tuple[Level, ...]:
     """Finest first. With `phases=3` a level comes nine times: a step of one pixel of the 60 px window."""
     found = []
     for power in itertools.count():
@@ -142,9 +140,7 @@ class Sheet:
             reach = []
             for point, phase, first in ((y, level.phase[0], p.row), (x, level.phase[1], p.column)):
                 middle = (point * SUBPIXELS * FINE / level.side - phase) * STEPS / FINE - first - STEPS / 2
-                reach.append(
-                    slice(max(0, math.ceil(middle - STEPS / 4)), max(0, math.floor(middle + STEPS / 4) + 1))
-                )
+                reach.append(slice(max(0, math.ceil(middle - STEPS / 4)), max(0, math.floor(middle + STEPS / 4) + 1)))
             inside[start : start + p.rows * p.columns].reshape(p.rows, p.columns)[tuple(reach)] = True
         return torch.from_numpy(inside).to(self.device)
 

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from facedet_torch.ops import preprocessing
 from facedet_torch.ops.boxes import suppress
+from facedet_torch.ops.cascade import cascade
 from facedet_torch.ops.filters import direction_distance
 from facedet_torch.ops.pyramid import resample
 
-__all__ = ["direction_distance", "levels", "lookup", "project", "resample", "suppress"]
+__all__ = ["cascade", "direction_distance", "levels", "lookup", "project", "resample", "suppress"]
 
 
 def cut(canvas: Tensor, corners: Tensor, size: int) -> Tensor:
@@ -41,13 +42,9 @@ def levels(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bo
     return in_tiles(work, corners, size)
 
 
-def project(
-    canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, weights: Tensor
-) -> Tensor:
+def project(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, weights: Tensor) -> Tensor:
     """(N, 2 + K): the `moments_and_dots` of the preprocessed windows."""
-    return in_tiles(
-        lambda tile: moments_and_dots(levels(canvas, tile, size, plane, equalize), weights), corners, size
-    )
+    return in_tiles(lambda tile: moments_and_dots(levels(canvas, tile, size, plane, equalize), weights), corners, size)
 
 
 def moments_and_dots(windows: Tensor, weights: Tensor) -> Tensor:

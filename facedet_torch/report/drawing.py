@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from facedet_torch.evaluation.results import Result
-from facedet_torch.images import to_rgb
+from facedet_torch.images import to_pillow
 from facedet_torch.report.page import Cell, Table
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, and then darker ones.
@@ -30,9 +30,7 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$").lstrip("_")
 
 
-def panels(
-    titles: Sequence[str], x: str, y: str, columns: int = 3, height: float = 3.9
-) -> tuple[Figure, list[Axes]]:
+def panels(titles: Sequence[str], x: str, y: str, columns: int = 3, height: float = 3.9) -> tuple[Figure, list[Axes]]:
     columns = min(columns, len(titles))
     rows = math.ceil(len(titles) / columns)
     figure = Figure((3.6 * max(columns, 1.6) + 1.6, height * rows), layout="constrained")
@@ -46,9 +44,7 @@ def panels(
 
 def add_legend(figure: Figure) -> None:
     entries = {
-        label: line
-        for panel in figure.axes
-        for line, label in zip(*panel.get_legend_handles_labels(), strict=True)
+        label: line for panel in figure.axes for line, label in zip(*panel.get_legend_handles_labels(), strict=True)
     }
     figure.legend(entries.values(), entries.keys(), loc="outside right center", frameon=False)
 
@@ -65,11 +61,9 @@ def thumbnail(
 ) -> Image.Image:
     """A region of an image, or all of it, with coloured boxes."""
     left, top, right, bottom = map(round, region or (0, 0, pixels.shape[2], pixels.shape[1]))
-    image = Image.fromarray(to_rgb(pixels).permute(1, 2, 0).numpy()).crop(
-        (left, top, max(right, left + 1), max(bottom, top + 1))
-    )
+    image = to_pillow(pixels).crop((left, top, max(right, left + 1), max(bottom, top + 1)))
     scale = min(THUMBNAIL / image.height, 2 * THUMBNAIL / image.width)
-    image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+    image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale)))).convert("RGB")
     for (x1, y1, x2, y2), outline in boxes:
         corners = [(x1 - left) * scale, (y1 - top) * scale, (x2 - left) * scale, (y2 - top) * scale]
         ImageDraw.Draw(image).rectangle(corners, outline=outline, width=2)
@@ -86,9 +80,7 @@ def around(box: Sequence[float], factor: float) -> list[float]:
     return [x - reach, y - reach, x + reach, y + reach]
 
 
-def results_table(
-    title: str, results: Iterable[Result], columns: dict[str, tuple[str, str]], digits: int = 2
-) -> Table:
+def results_table(title: str, results: Iterable[Result], columns: dict[str, tuple[str, str]], digits: int = 2) -> Table:
     """A row for each model, and a column for each heading's (subset, metric). The best of a column is marked."""
     values = {(result.model, result.subset, result.metric): result.value for result in results}
     models = list(dict.fromkeys(model for model, _, _ in values))
@@ -99,9 +91,7 @@ def results_table(
         best = (min if "error" in metric or "false" in metric.split("@")[0] else max)(known, default=math.nan)
         for row, model, value in zip(rows, models, column, strict=True):
             low, high = (values.get((model, subset, f"{metric}_{end}")) for end in ("low", "high"))
-            text = (
-                "–" if math.isnan(value) else str(value) if isinstance(value, int) else f"{value:.{digits}f}"
-            )
+            text = "–" if math.isnan(value) else str(value) if isinstance(value, int) else f"{value:.{digits}f}"
             row.append(
                 Cell(
                     text,

@@ -1,13 +1,12 @@
 """A report is sections of text, tables, figures and galleries, written as one HTML file."""
 
 import base64
-import csv
 import io
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jinja2
 from PIL import Image
@@ -33,9 +32,7 @@ class Table:
         lines = [self.header, *([cell.text for cell in row] for row in self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         padded = [[text.rjust(width) for text, width in zip(line, widths, strict=True)][1:] for line in lines]
-        body = [
-            "  ".join([line[0].ljust(widths[0]), *rest]) for line, rest in zip(lines, padded, strict=True)
-        ]
+        body = ["  ".join([line[0].ljust(widths[0]), *rest]) for line, rest in zip(lines, padded, strict=True)]
         return f"{self.title}\n{textwrap.indent(chr(10).join(body), '  ')}\n"
 
 
@@ -71,24 +68,9 @@ def write_page(folder: Path, title: str, lead: str, facts: dict[str, str], secti
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     environment.filters |= {"chart": chart_source, "picture": picture_source}
-    page = environment.get_template("page.html").render(
-        title=title, lead=lead, facts=facts, sections=sections
-    )
+    page = environment.get_template("page.html").render(title=title, lead=lead, facts=facts, sections=sections)
     (path := folder / "report.html").write_text(page, encoding="utf-8", errors="backslashreplace")
     return path
-
-
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        csv.writer(file).writerows([header])
-        csv.writer(file).writerows([_as_cell(value) for value in row] for row in rows)
-
-
-def _as_cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    if isinstance(value, str):
-        return f"'{value}" if value.startswith(("=", "+", "-", "@", "'", "\t", "\r")) else value
-    return f"{value:.7g}" if isinstance(value, float) else value
 
 
 def _data_uri(kind: str, content: bytes) -> str:

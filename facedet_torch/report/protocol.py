@@ -77,9 +77,24 @@ def curves_by_preprocessing(trials: list[Trial]) -> Chart:
                 )
         _frame(panel, trials[0], subset)
     add_legend(figure)
-    return Chart(
-        "roc", figure, "Template / test window. The line's style is the first, and its colour the second."
-    )
+    return Chart("roc", figure, "Template / test window. The line's style is the first, and its colour the second.")
+
+
+def rates_by_training_size(trials: list[Trial], sweep: dict[str, tuple[str, int]]) -> Chart:
+    figure, axes = panels(list(trials[0].curves), "training faces", "CD at FA 10⁻³")
+    for panel, subset in zip(axes, trials[0].curves, strict=True):
+        for index, family in enumerate(dict.fromkeys(family for family, _ in sweep.values())):
+            own = [trial for trial in trials if sweep.get(trial.label, ("",))[0] == family]
+            counts, found = (
+                [sweep[t.label][1] for t in own],
+                [t.curves[subset].detection_rate(1e-3) for t in own],
+            )
+            low, high = zip(*(wilson(rate, len(own[0].curves[subset].best)) for rate in found), strict=True)
+            panel.plot(counts, found, "o-", color=colour(index), label=plain(family))
+            panel.fill_between(counts, low, high, color=colour(index), alpha=0.1, linewidth=0)
+        panel.set(xscale="log", ylim=(0, 1.01))
+    add_legend(figure)
+    return Chart("training_size", figure, "A line that still rises wants more data. Bands are 95% Wilson intervals.")
 
 
 def _plot(panel: Axes, curve: Curve, label: str, shade: str, style: str = "-", band: bool = False) -> None:
@@ -123,9 +138,7 @@ def learning_curves(histories: dict[str, list[dict[str, float]]]) -> Section:
                 color=colour(index),
                 label=part,
             )
-            rows.append(
-                [Cell(f"{name}, {part}"), *(Cell(f"{history[-1][f'{part} {rate}']:.4f}") for rate in rates)]
-            )
+            rows.append([Cell(f"{name}, {part}"), *(Cell(f"{history[-1][f'{part} {rate}']:.4f}") for rate in rates)])
         for index in range(1, len(history)):
             if history[index]["round"] != history[index - 1]["round"]:
                 panel.axvline(index + 0.5, color="grey", linewidth=0.6)
@@ -136,9 +149,7 @@ def learning_curves(histories: dict[str, list[dict[str, float]]]) -> Section:
         "round adds false hits to the training windows and starts afresh, so those grow harder than the held-out ones."
     )
     chart = Chart("learning", figure, "Upright lines divide the bootstrap rounds.")
-    return Section(
-        "Learning curves", text, [chart, Table("Windows after the last pass", ["model", *rates], rows)]
-    )
+    return Section("Learning curves", text, [chart, Table("Windows after the last pass", ["model", *rates], rows)])
 
 
 def heat_maps(trials: list[Trial], sample: Sample) -> Section:
@@ -160,9 +171,7 @@ def heat_maps(trials: list[Trial], sample: Sample) -> Section:
                 side / 2 - side / STEPS / 2,
                 (count * side / STEPS for count in scores.shape),
             )
-            panel.imshow(
-                heat, cmap="inferno", alpha=0.85, extent=(start, start + width, start + height, start)
-            )
+            panel.imshow(heat, cmap="inferno", alpha=0.85, extent=(start, start + width, start + height, start))
         panel.plot(*sample.centres[0].tolist(), "o", color=RIGHT, fillstyle="none", markersize=16)
         panel.set(xlim=(0, grey.shape[1]), ylim=(grey.shape[0], 0))
         panel.set_axis_off()
@@ -194,9 +203,7 @@ def mistakes(trials: list[Trial], count: int = 6) -> list[Section]:
                 items.append((picture, f"{subset} · {w.sample.name}"))
         misses.append(Gallery(trial.label, items))
     return [
-        Section(
-            "Worst false alarms", "The best-scoring windows of the face-free scenes, one a scene.", alarms
-        ),
+        Section("Worst false alarms", "The best-scoring windows of the face-free scenes, one a scene.", alarms),
         Section(
             "Worst misses",
             "Images in which a wrong window (red) beat the face (green), surest first.",

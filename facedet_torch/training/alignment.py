@@ -21,17 +21,19 @@ def eyes_of(sample: Sample) -> Tensor:
     return eyes[~sample.ignored & (eyes[:, 0] != eyes[:, 1]).any(1)]
 
 
-def face_crops(samples: Iterable[Sample], size: int, halo: int, variants: int = 1, tilt: float = 0) -> Tensor:
+def face_crops(
+    samples: Iterable[Sample], size: int, halo: int, variants: int = 1, tilt: float = 0, framing: float = 1
+) -> Tensor:
     """(faces, variants, side, side) uint8 windows with their context; eyes at (¼, ¼) and (¾, ¼).
 
     The first variant is exact. The others are mirrored in turn, tilted by up to `tilt` degrees, and
-    moved and scaled by as much as the scan's steps do.
+    moved and scaled by as much as the scan's steps do. A `framing` above 1 takes in that much more round the face.
     """
     side = size + 2 * halo
     crops = [torch.zeros(0, variants, side, side, dtype=torch.uint8)]
     for sample in samples:
         grey = to_grey(sample_pixels(sample))
-        crops += [_cut(grey, eyes, size, halo, _jitter(variants, tilt))[None] for eyes in eyes_of(sample)]
+        crops += [_cut(grey, eyes, size, halo, framing * _jitter(variants, tilt))[None] for eyes in eyes_of(sample)]
     return torch.cat(crops)
 
 

@@ -14,7 +14,7 @@ from facedet_torch.detectors import SlidingWindow
 from facedet_torch.errors import InputError, check_range
 from facedet_torch.images import sample_pixels, to_grey
 from facedet_torch.ops.preprocessing import PREPROCESSINGS
-from facedet_torch.ops.pyramid import FINE, levels
+from facedet_torch.ops.pyramid import levels
 from facedet_torch.structures import Dataset, Sample
 from facedet_torch.training.alignment import face_crops
 from facedet_torch.training.checkpoints import Checkpoint
@@ -28,6 +28,8 @@ class Recipe:
     faces: int | None = None  # at most this many training images
     variants: int = 1  # windows of each face
     tilt: float = 10.0  # degrees
+    framing: float = 1.0  # the window's side, over twice the eye distance
+    finest: float = 42.0  # about the smallest window in the scenes; a smaller one offers more false hits
     scenery: float = 0.0  # random non-face windows to start from, for each face window
     rounds: int = 0  # of bootstrap
     mined: float = 0.5  # false hits to add in a round, for each face window
@@ -36,6 +38,8 @@ class Recipe:
     def __post_init__(self) -> None:
         check_range("faces", 2 if self.faces is None else self.faces, 2, math.inf, whole=True)
         check_range("variants", self.variants, 1, 1000, whole=True)
+        check_range("framing", self.framing, 0.5, 3)
+        check_range("finest", self.finest, 10, 1000)
         check_range("rounds", self.rounds, 0, 1000, whole=True)
         for name, most in (("tilt", 180), ("scenery", 1000), ("mined", 1000), ("false_alarm_rate", 1)):
             check_range(name, getattr(self, name), 0, most)
@@ -58,6 +62,7 @@ class Trainer:
         classifier, recipe = self.classifier, self.recipe
         portraits, spare_portraits = _split(faces.samples, self.seed)
         portraits = portraits[: recipe.faces]
+        self.portraits = len(portraits)
         self.scenes, self.spare_scenes = _split(scenes.samples, self.seed)
         torch.manual_seed(self.seed)
         positives = self._faces(portraits, recipe.variants)
@@ -84,18 +89,20 @@ class Trainer:
                 false_hits = self._sample(self.scenes, round(recipe.mined * len(positives)), false_hits=True)
                 negatives = torch.cat([negatives, false_hits])
                 self.checkpoint.save({"negatives": negatives}, {"round": number + 1, "history": self.history})
-        self.detector.training_data = (
-            f"{len(portraits)} images of {faces.name}, {len(self.scenes)} face-free scenes"
-        )
+        self.detector.training_data = f"{len(portraits)} images of {faces.name}, {len(self.scenes)} face-free scenes"
+        self.detector.history = self.history
         self.detector.scan_with(classifier.preprocessing)
         return self.detector
 
     def calibrate(self) -> None:
         """For each preprocessing, the threshold that held-out scenes pass at the recipe's rate."""
         for preprocessing in PREPROCESSINGS:
+            if self.classifier.halo and self.detector.thresholds:  # one that reads context is never preprocessed
+                self.detector.thresholds[preprocessing] = self.detector.thresholds["none"]
+                continue
             self.detector.scan_with(preprocessing)
             best, count = torch.zeros(0, device=self.device), 0
-            for windows in self._scan(self.spare_scenes, f"threshold, {preprocessing}", 30, 45):
+            for windows in self._scan(self.spare_scenes, f"threshold, {preprocessing}", min(30, self.recipe.finest)):
                 best, count = torch.cat([best, self.classifier(windows).detach()]), count + len(windows)
                 best = best.topk(min(len(best), 1 + int(self.recipe.false_alarm_rate * 1e9))).values
             if not count:
@@ -113,14 +120,18 @@ class Trainer:
                 self.history.append({"round": number} | rates)
 
         passes = len(self.history)
-        self.classifier.fit(Examples(examples.windows, examples.is_face, record))
+        self.classifier.fit(
+            Examples(examples.windows, examples.is_face, record, (number + 1) / (self.recipe.rounds + 1))
+        )
         self.classifier.eval()
         if len(self.history) == passes:
             record()
 
     def _faces(self, samples: list[Sample], variants: int) -> Tensor:
         shown = tqdm(samples, f"{self.classifier.name}: aligning", leave=False, disable=None)
-        crops = face_crops(shown, self.classifier.size, self.classifier.halo, variants, self.recipe.tilt)
+        crops = face_crops(
+            shown, self.classifier.size, self.classifier.halo, variants, self.recipe.tilt, self.recipe.framing
+        )
         if not len(crops):
             raise InputError("the training images have no face with eyes or a box")
         return crops.flatten(0, 1).to(self.device)
@@ -130,11 +141,13 @@ class Trainer:
         windows = Windows.from_crops(crops, classifier.size, classifier.template_preprocessing)
         return Examples(windows, torch.arange(len(crops), device=self.device) < len(positives))
 
-    def _scan(self, scenes: list[Sample], purpose: str, smallest: float, largest: float) -> Iterator[Windows]:
-        """Each scene from a random finest window, so that every round sees new windows."""
+    def _scan(self, scenes: list[Sample], purpose: str, smallest: float) -> Iterator[Windows]:
+        """Each scene mirrored or turned at random, and from a random finest window, so that every round sees new windows."""
         for scene in tqdm(scenes, f"{self.classifier.name}: {purpose}", leave=False, disable=None):
             grey = to_grey(sample_pixels(scene))
-            finest = smallest + (largest - smallest) * float(torch.rand(()))
+            grey = grey.flip([axis for axis in (0, 1) if torch.rand(()) < 0.3 + 0.2 * axis])
+            grey = grey.T if torch.rand(()) < 0.25 else grey
+            finest = smallest * (1 + 0.4 * float(torch.rand(())))
             finest *= max(1.0, math.sqrt(grey.numel()) / 1000)  # a large scan must not crowd out the others
             for _, windows in self.detector.windows(grey, levels(grey.shape[0], grey.shape[1], finest)):
                 yield windows
@@ -146,7 +159,7 @@ class Trainer:
         crops, keys = [torch.zeros(0, side, side, dtype=torch.uint8, device=self.device)], [torch.zeros(0)]
         bar = 1.0  # each window draws a random key, and the lowest keys win
         for windows in (
-            self._scan(scenes, "bootstrap" if false_hits else "sampling", FINE * 0.7, FINE) if count else ()
+            self._scan(scenes, "bootstrap" if false_hits else "sampling", self.recipe.finest) if count else ()
         ):
             if false_hits:
                 windows = windows[self.classifier(windows) > self.classifier.boundary]
@@ -162,9 +175,10 @@ class Trainer:
 
 @torch.no_grad()
 def window_rates(classifier: Classifier, examples: Examples) -> dict[str, float]:
-    """The usual rates of a two-class decision, on at most about 20,000 of the examples."""
-    some = slice(None, None, len(examples.windows) // 20_000 + 1)
-    says_face, is_face = classifier(examples.windows[some]) > classifier.boundary, examples.is_face[some]
+    """The usual rates of a two-class decision, on at most about 10,000 of the examples."""
+    some = slice(None, None, len(examples.windows) // 10_000 + 1)
+    scores = torch.cat([classifier(batch) for batch in examples.windows[some].in_batches(512)])
+    says_face, is_face = scores > classifier.boundary, examples.is_face[some]
     accuracy = float((says_face == is_face).float().mean())
     return {
         "accuracy": accuracy,

@@ -18,9 +18,7 @@ class Checkpoint:
 
     def save(self, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
         if self.path:
-            write_tensors(
-                self.path, tensors, {"settings": json.dumps(self.settings), "progress": json.dumps(progress)}
-            )
+            write_tensors(self.path, tensors, {"settings": json.dumps(self.settings), "progress": json.dumps(progress)})
 
     def load(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
         if not self.path or not self.path.exists():

@@ -59,14 +59,21 @@ class Pool:
         self.first_face = self.counts.cumsum() - self.counts
         self.faces = np.concatenate([*(faces for _, faces in pictures), np.ones((1, 15), np.float32)])
         sides = (self.faces[:, 3:5] - self.faces[:, 1:3]).max(1)
-        self.largest = np.array([first + sides[first : first + count].argmax() if count else -1 for first, count in zip(self.first_face, self.counts, strict=True)])
+        self.largest = np.array(
+            [
+                first + sides[first : first + count].argmax() if count else -1
+                for first, count in zip(self.first_face, self.counts, strict=True)
+            ]
+        )
         self.face_sizes = np.maximum(sides, 1)
         self.chances = np.cumsum(shares) / np.sum(shares)
         self.pixels = torch.empty(int(self.starts[-1]), dtype=torch.int32, device=device)
         words = self.pixels.view(torch.uint8).view(-1, 4)
         while pictures:  # freed one by one, to hold the set only once
             pixels = pictures.pop()[0].to(device)
-            words[self.starts[len(pictures)] : self.starts[len(pictures) + 1], :3] = pixels.permute(1, 2, 0).flatten(0, 1)
+            words[self.starts[len(pictures)] : self.starts[len(pictures) + 1], :3] = pixels.permute(1, 2, 0).flatten(
+                0, 1
+            )
 
     def layout(self, batch: int, side: int, random: np.random.Generator) -> Layout:
         """Each tile has a view: a picture, turned and scaled about a point. A whole crop repeats its first."""
@@ -91,9 +98,15 @@ class Pool:
         corner = np.where(whole[:, None], 0, np.tile([[0, 0], [1, 0], [0, 1], [1, 1]], (batch, 1)) * side / 2)
         reach = extent / 2 / scale[:, None]
         on_face = (self.faces[face, 1:3] + self.faces[face, 3:5]) / 2 + random.uniform(-0.9, 0.9, (views, 2)) * reach
-        centre = np.where((face >= 0)[:, None] & (random.random((views, 1)) < 0.75), on_face, random.random((views, 2)) * sizes)
+        centre = np.where(
+            (face >= 0)[:, None] & (random.random((views, 1)) < 0.75),
+            on_face,
+            random.random((views, 2)) * sizes,
+        )
         centre = np.where(close_up[:, None], on_face, centre)
-        centre = np.clip(centre, np.minimum(reach, sizes - reach), np.maximum(reach, sizes - reach))  # little bare ground
+        centre = np.clip(
+            centre, np.minimum(reach, sizes - reach), np.maximum(reach, sizes - reach)
+        )  # little bare ground
         shift = corner + extent / 2 - (to_crop @ centre[..., None])[..., 0]
 
         frames = _face_frames(self.faces[face, 5:].reshape(-1, 5, 2) @ to_crop.transpose(0, 2, 1) + shift[:, None])
@@ -112,7 +125,9 @@ def _decode(sample: Sample) -> tuple[Tensor, ndarray]:
     boxes = torch.where(sample.boxes.isnan(), typical_boxes(sample.landmarks), sample.boxes)
     typical = float((boxes[:, 2:] - boxes[:, :2]).amax(1).quantile(0.25)) if len(boxes) else 0
     # As the detector's own pyramid will show them.
-    while min(pixels.shape[1:]) >= 64 and (typical / scale > 320 or (pixels[0].numel() > LARGEST_IMAGE and not 0 < typical / scale < 64)):
+    while min(pixels.shape[1:]) >= 64 and (
+        typical / scale > 320 or (pixels[0].numel() > LARGEST_IMAGE and not 0 < typical / scale < 64)
+    ):
         pixels, scale = shrink(pixels[None])[0], scale * 4
     points = torch.cat([boxes, sample.landmarks.flatten(1)], 1) / scale
     return pixels, torch.cat([~sample.ignored[:, None], points], 1).numpy()
@@ -141,7 +156,9 @@ def _place(faces: ndarray, view: ndarray, to_crop: ndarray, shift: ndarray, boun
     low, high = np.maximum(centre - reach, bounds[view, :2]), np.minimum(centre + reach, bounds[view, 2:])
     seen = np.flatnonzero((high > low).all(1))
     faces, view, low, high, reach = faces[seen], view[seen], low[seen], high[seen], reach[seen]
-    counts = (faces[:, 0] > 0) & ((high - low).prod(1) > 0.3 * 4 * reach.prod(1)) & ((high - low).max(1) >= SMALLEST_FACE)
+    counts = (
+        (faces[:, 0] > 0) & ((high - low).prod(1) > 0.3 * 4 * reach.prod(1)) & ((high - low).max(1) >= SMALLEST_FACE)
+    )
     points = faces[:, 5:].reshape(-1, 5, 2) @ to_crop[view].transpose(0, 2, 1) + shift[view, None]
     mirrored = (a * d < b * c)[seen]
     points = np.where(mirrored[:, None, None], points[:, MIRRORED], points)

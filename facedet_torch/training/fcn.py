@@ -56,7 +56,12 @@ class Recipe:
         check_range("batch", self.batch, 2, 4096, whole=True)
         check_choice("crop", self.crop, range(64, 1025, 64))
         check_choice("optimizer", self.optimizer, ["muon", "adamw"])
-        for name, least, most in (("learning_rate", 0, 1), ("weight_decay", 0, 10), ("held_out", 0, 0.9), ("memory_gb", 1e-3, 1e4)):
+        for name, least, most in (
+            ("learning_rate", 0, 1),
+            ("weight_decay", 0, 10),
+            ("held_out", 0, 0.9),
+            ("memory_gb", 1e-3, 1e4),
+        ):
             check_range(name, getattr(self, name), least, most)
 
 
@@ -79,9 +84,13 @@ class Trainer:
         main: Any = Muon if recipe.optimizer == "muon" else torch.optim.AdamW
         self.optimizers = [
             main(hidden, lr=recipe.learning_rate, weight_decay=recipe.weight_decay),
-            torch.optim.AdamW(others, recipe.learning_rate, (0.9, 0.99), weight_decay=0, fused=self.device.type == "cuda"),
+            torch.optim.AdamW(
+                others, recipe.learning_rate, (0.9, 0.99), weight_decay=0, fused=self.device.type == "cuda"
+            ),
         ]
-        compiled: Any = torch.compile if recipe.compile and self.device.type == "cuda" else lambda function, **_: function
+        compiled: Any = (
+            torch.compile if recipe.compile and self.device.type == "cuda" else lambda function, **_: function
+        )
         self.render, self.forward = compiled(_render, dynamic=False), compiled(network, dynamic=False)
         self.loss = Loss(recipe.crop).to(self.device)
 
@@ -89,7 +98,9 @@ class Trainer:
         parts = self._parts(*self._weighted(labelled, negatives))
         self._resume()
         self.network.train(not self.recipe.freeze_norms)
-        with tqdm(total=1000, desc="fcn", disable=None, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}") as bar:
+        with tqdm(
+            total=1000, desc="fcn", disable=None, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+        ) as bar:
             while self.progress < 1:
                 end = (self.step // POOL_STEPS + 1) * POOL_STEPS if len(parts) > 1 else math.inf
                 self._run(Pool(*parts[self.step // POOL_STEPS % len(parts)], self.device), end, bar)
@@ -122,7 +133,9 @@ class Trainer:
     def _weighted(self, labelled: Sequence[Dataset], negatives: Dataset | None) -> tuple[list[Sample], list[float]]:
         kinds: dict[str, list[Sample]] = {kind: [] for kind in SHARES}
         for dataset in labelled:
-            samples = [sample for sample in dataset.samples if not _is_held_out(sample, self.recipe.held_out)] or dataset.samples
+            samples = [
+                sample for sample in dataset.samples if not _is_held_out(sample, self.recipe.held_out)
+            ] or dataset.samples
             if dataset.rule == "centre" and all(sample.eyes.isfinite().all() for sample in samples):
                 # Such a set's boxes have a style of their own, so the points decide.
                 kinds["portraits"] += [replace(sample, boxes=sample.boxes * math.nan) for sample in samples]
@@ -130,7 +143,9 @@ class Trainer:
                 kinds["scenes"] += samples
         if not any(((s.sizes > 0) & ~s.ignored).any() for s in kinds["scenes"] + kinds["portraits"]):
             raise InputError("the training images have no face with a box or eyes")
-        kinds["negatives"] = [s for s in (negatives.samples if negatives else []) if not _is_held_out(s, HELD_OUT_NEGATIVES)]
+        kinds["negatives"] = [
+            s for s in (negatives.samples if negatives else []) if not _is_held_out(s, HELD_OUT_NEGATIVES)
+        ]
         shares: list[float] = []
         for kind, samples in kinds.items():
             weights = np.array([min(1 + len(sample), 100) ** CROWDING for sample in samples])
@@ -138,8 +153,13 @@ class Trainer:
         return [sample for samples in kinds.values() for sample in samples], shares
 
     def _parts(self, samples: list[Sample], shares: list[float]) -> list[tuple[list[Sample], list[float]]]:
-        sizes = (math.prod(read_size(s.image)) if isinstance(s.image, Path) else sample_pixels(s)[0].numel() for s in samples)
-        count = min(len(samples), math.ceil(4 * sum(min(size, 4 * LARGEST_IMAGE) for size in sizes) / 2**30 / self.recipe.memory_gb))
+        sizes = (
+            math.prod(read_size(s.image)) if isinstance(s.image, Path) else sample_pixels(s)[0].numel() for s in samples
+        )
+        count = min(
+            len(samples),
+            math.ceil(4 * sum(min(size, 4 * LARGEST_IMAGE) for size in sizes) / 2**30 / self.recipe.memory_gb),
+        )
         return [(samples[part::count], shares[part::count]) for part in range(count)]
 
     def _run(self, pool: Pool, end: float, bar: tqdm) -> None:
@@ -165,7 +185,10 @@ class Trainer:
 
     def _plan(self, pool: Pool, step: int) -> tuple[Tensor, ...]:
         random = np.random.default_rng([self.seed, step])
-        layout, looks = pool.layout(self.recipe.batch, self.recipe.crop, random), draw_looks(self.recipe.batch, random)
+        layout, looks = (
+            pool.layout(self.recipe.batch, self.recipe.crop, random),
+            draw_looks(self.recipe.batch, random),
+        )
         layout.faces[:, 1] *= legible(layout.faces, looks)
         parts = map(torch.from_numpy, (layout.faces, *layout[:3], *looks))
         return tuple(part.pin_memory() if self.device.type == "cuda" else part for part in parts)
@@ -205,8 +228,13 @@ class Trainer:
         for number, optimizer in enumerate(self.optimizers):
             state: dict[int, dict[str, Tensor]] = {}
             for owner, index, name in (key.split("/") for key in tensors if key.startswith(f"{number}/")):
-                tensor, weight = tensors[f"{owner}/{index}/{name}"], optimizer.param_groups[0]["params"][int(index)]
-                state.setdefault(int(index), {})[name] = torch.empty_like(weight).copy_(tensor) if tensor.ndim else tensor
+                tensor, weight = (
+                    tensors[f"{owner}/{index}/{name}"],
+                    optimizer.param_groups[0]["params"][int(index)],
+                )
+                state.setdefault(int(index), {})[name] = (
+                    torch.empty_like(weight).copy_(tensor) if tensor.ndim else tensor
+                )
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
 
 

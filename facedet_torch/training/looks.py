@@ -32,7 +32,9 @@ def draw_looks(batch: int, random: np.random.Generator) -> Looks:
     glasses = random.uniform([0.5, 0, 0.44, 0.22], [0.5, 0.1, 0.58, 0.36], (covered, 2, 2, 4))
     mask = random.uniform([0, 1.0, 0.9, 0.55], [0, 1.3, 1.2, 0.8], (covered, 2, 2, 4))
     is_glasses = random.random(tiles) < 0.4
-    shade = np.where(is_glasses, 0.15, 1) * (random.random(tiles) ** 0.7 * 255 + random.normal(0, 25, (covered, 2, 2, 3)))
+    shade = np.where(is_glasses, 0.15, 1) * (
+        random.random(tiles) ** 0.7 * 255 + random.normal(0, 25, (covered, 2, 2, 3))
+    )
     covers = np.concatenate([np.where(is_glasses, glasses, mask), shade.clip(0, 255)], -1)
 
     grey, dim = some(0.22), some(0.07)
@@ -59,7 +61,9 @@ def legible(faces: ndarray, looks: Looks) -> ndarray:
     return (faces[:, 4:6] - faces[:, 2:4]).max(1) >= 4 * periods[faces[:, 0].astype(int)]
 
 
-def apply_looks(crops: Tensor, face_frames: Tensor, covers: Tensor, colours: Tensor, tones: Tensor, screens: Tensor) -> Tensor:
+def apply_looks(
+    crops: Tensor, face_frames: Tensor, covers: Tensor, colours: Tensor, tones: Tensor, screens: Tensor
+) -> Tensor:
     """(3, B, side, side) grey levels to (B, 3, side, side) uint8."""
     side, bare = crops.shape[-1], crops.shape[1] - len(covers)
     u, v = mapped(face_frames[bare:], side)

@@ -30,7 +30,10 @@ class Muon(torch.optim.Optimizer):
         # Padding with zeros changes no singular vector, and lets all layers share each product.
         shapes = [(len(weight), weight[0].numel()) for weight in weights]
         stack = weights[0].new_zeros(len(weights), *map(max, zip(*shapes, strict=True)))
-        views = [layer[:rows, :columns].unflatten(1, w.shape[1:]) for layer, (rows, columns), w in zip(stack, shapes, weights, strict=True)]
+        views = [
+            layer[:rows, :columns].unflatten(1, w.shape[1:])
+            for layer, (rows, columns), w in zip(stack, shapes, weights, strict=True)
+        ]
         torch._foreach_copy_(views, gradients)
         stack.copy_(orthogonalised(stack))
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])

@@ -1,0 +1,131 @@
+"""Support vector machines. scikit-learn fits them, and tensor operations score them."""
+
+import math
+import warnings
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from facedet_torch.classifiers.base import Classifier, Examples, centred
+from facedet_torch.errors import InputError, check_choice, check_range
+from facedet_torch.ops.filters import HOG_BINS, HOG_HALO, oriented_gradients
+from facedet_torch.windows import Windows
+
+CELLS = 10  # of HOG, a side: 6 px each, which is two steps of the scan
+HARD = 1e6  # the penalty that stands for a hard margin
+
+
+class SVM(Classifier, name="svm"):
+    """Σ αᵢ·K(xᵢ, x) + b, on the preprocessed `pixels` or on `hog`, histograms of oriented gradients.
+
+    K is x·y (`linear`), (γ·x·y + 1)^degree (`polynomial`) or exp(-γ‖x - y‖²) (`rbf`). `penalty` is the
+    soft margin's C; `null` asks for a hard margin. Fitting a kernel takes time as the square of the
+    number of windows, so it uses at most `kernel_windows` of them.
+    """
+
+    boundary = 0.0
+    vectors: Tensor  # the support vectors; for a linear kernel, their weighted sum
+    alphas: Tensor
+    bias: Tensor
+
+    def __init__(
+        self,
+        features: str = "hog",
+        kernel: str = "linear",
+        penalty: float | None = 0.05,
+        gamma: float = 0.01,
+        degree: int = 2,
+        kernel_windows: int = 8000,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        check_choice("features", features, ["pixels", "hog"])
+        check_choice("kernel", kernel, ["linear", "polynomial", "rbf"])
+        check_range("penalty", 1 if penalty is None else penalty, 1e-9, HARD)
+        check_range("gamma", gamma, 1e-9, 1e3)
+        check_range("degree", degree, 1, 10, whole=True)
+        check_range("kernel_windows", kernel_windows, 2, 1e6, whole=True)
+        self.uses_hog, self.kernel, self.penalty = features == "hog", kernel, penalty
+        self.gamma, self.degree, self.kernel_windows = gamma, degree, kernel_windows
+        if self.uses_hog:
+            self.size, self.halo = 60, HOG_HALO
+        self.register_buffer("vectors", torch.zeros(0, CELLS * CELLS * HOG_BINS if self.uses_hog else self.size**2))
+        self.register_buffer("alphas", torch.zeros(0))
+        self.register_buffer("bias", torch.zeros(()))
+
+    def fit(self, examples: Examples) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.svm import SVC, LinearSVC
+
+        is_fast = self.kernel == "linear" and self.penalty is not None
+        chosen = torch.cat(examples.batches(2**30))[: None if is_fast else self.kernel_windows]
+        x, y = self.describe(examples.windows[chosen]).cpu().numpy(), examples.is_face[chosen].cpu().numpy()
+        if is_fast:
+            solver = LinearSVC(C=self.penalty, loss="hinge", tol=0.1, intercept_scaling=5, random_state=0)
+        else:
+            kernel = self.kernel.removesuffix("nomial")
+            solver = SVC(
+                C=self.penalty or HARD,
+                kernel=kernel,
+                gamma=self.gamma,
+                degree=self.degree,
+                coef0=1,
+                max_iter=2_000_000,
+                cache_size=1000,
+            )
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            solver.fit(x, y)
+        if self.penalty is None and solver.score(x, y) < 1:
+            raise InputError("no hard margin separates these windows; give svm a penalty, or another kernel")
+        parts = (solver.coef_, [1.0]) if self.kernel == "linear" else (solver.support_vectors_, solver.dual_coef_[0])
+        self.vectors, self.alphas, self.bias = (self.bias.new_tensor(part) for part in (*parts, solver.intercept_[0]))
+
+    def describe(self, windows: Windows) -> Tensor:
+        """(N, D): the feature vectors of training crops."""
+        if self.uses_hog:
+            return torch.cat([self._cells(batch) for batch in windows.in_batches(256)])
+        return centred(windows.pixels()).flatten(1)
+
+    def decide(self, x: Tensor) -> Tensor:
+        """(N,): the decision values of feature vectors."""
+        similarity = x @ self.vectors.T
+        if self.kernel == "polynomial":
+            similarity = (self.gamma * similarity + 1) ** self.degree
+        elif self.kernel == "rbf":
+            lengths = x.square().sum(1, keepdim=True) + self.vectors.square().sum(1)
+            similarity = (self.gamma * (2 * similarity - lengths)).exp()
+        return similarity @ self.alphas + self.bias
+
+    def forward(self, windows: Windows) -> Tensor:
+        if self.uses_hog and self.kernel == "linear":
+            weights = self.vectors.view(1, CELLS, CELLS, HOG_BINS).permute(0, 3, 1, 2)
+            return windows.dense(lambda canvas: _slide(oriented_gradients(canvas), weights))[:, 0, 0] + self.bias
+        if self.uses_hog:
+            return self._cells(windows, self.decide)
+        if self.kernel == "linear":
+            return self.affine(windows, self.vectors[0], self.bias)
+        return windows.map_pixels(lambda tile: self.decide(centred(tile).flatten(1)), pixels=2**19)
+
+    def _cells(self, windows: Windows, then: Any = lambda x: x) -> Tensor:
+        cells = [(2 * y, 2 * x) for y in range(CELLS) for x in range(CELLS)]
+        return windows.dense(oriented_gradients, cells, lambda tile: then(tile.flatten(1)))
+
+    def pictures(self) -> dict[str, Tensor]:
+        weights = self.alphas @ self.vectors
+        if not self.uses_hog:
+            return {"weighted sum of support vectors": weights.view(self.size, self.size)}
+        x, angle = torch.arange(-5.5, 6), (torch.arange(HOG_BINS) + 0.5) * 2 * math.pi / HOG_BINS
+        strokes = (-((x * angle.cos()[:, None, None] + x[:, None] * angle.sin()[:, None, None]) ** 2)).exp()
+        drawn = torch.einsum("rcb,byx->rycx", weights.cpu().view(CELLS, CELLS, HOG_BINS).relu() ** 2, strokes)
+        return {"edges that vote for a face": drawn.reshape(120, 120).sqrt()}
+
+
+def _slide(cells: Tensor, weights: Tensor) -> Tensor:
+    """conv2d(cells, weights, dilation=2). One output channel would idle the vector units, so each row is its own."""
+    rows = F.conv2d(
+        cells, weights.transpose(0, 2).contiguous(memory_format=torch.channels_last), dilation=2
+    ).contiguous()
+    height = rows.shape[2] - 2 * (CELLS - 1)
+    return torch.stack([rows[:, y, 2 * y : 2 * y + height] for y in range(CELLS)]).sum(0)[None]

@@ -1,0 +1,1 @@
+"""Many files: finding them, scanning them, resuming, and writing what was found."""

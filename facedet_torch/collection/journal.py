@@ -1,0 +1,234 @@
+"""The JSON Lines output, and the SQLite file beside it that makes a job resumable.
+
+The state lists, in order, each finished file with the length and checksum of its rows. It is committed
+before the rows are appended, so the output is always a prefix of what the state describes. Opening a
+journal checks one against the other, forgets files whose rows are not whole, and cuts off the stump.
+"""
+
+import json
+import os
+import shutil
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from facedet_torch.collection.inputs import Input
+from facedet_torch.errors import InputError
+from facedet_torch.records import Row, json_line
+
+FORMAT = 1
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS settings (json TEXT);
+CREATE TABLE IF NOT EXISTS done (
+    shown BLOB, absolute BLOB, stamp TEXT, length INTEGER, checksum INTEGER,
+    pages INTEGER, faces INTEGER, errors INTEGER, stale INTEGER DEFAULT 0);
+CREATE INDEX IF NOT EXISTS by_shown ON done (shown);
+CREATE INDEX IF NOT EXISTS by_absolute ON done (absolute);
+CREATE TABLE IF NOT EXISTS exports (absolute BLOB, stamp TEXT, source BLOB, PRIMARY KEY (absolute, stamp));
+CREATE INDEX IF NOT EXISTS by_source ON exports (source);
+CREATE TEMP TABLE todo (shown BLOB, absolute BLOB UNIQUE, stamp TEXT, error TEXT);
+"""
+COMMIT_SECONDS = 0.25
+
+
+class Journal:
+    """A context manager. Paths are stored as bytes, since a file's name need not be valid text."""
+
+    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
+        self.path, self.settings = Path(os.path.realpath(path)), settings
+        self.state = self.path.with_name(f"{self.path.name}.state")
+        self._waiting: list[bytes] = []
+        self._committed = 0.0
+
+    def __enter__(self) -> "Journal":
+        if self.path.exists() and not (self.path.is_file() and (self.state.exists() or not self.path.stat().st_size)):
+            raise InputError(
+                f"{self.path} exists, and has no {self.state.name} to resume from; choose another --out, or move it"
+            )
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.db = sqlite3.connect(self.state, timeout=0, check_same_thread=False)
+        try:
+            self._lock()
+            self._check_settings()
+            self._reconcile()
+        except BaseException:
+            self.db.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.db.close()
+
+    def plan(self, inputs: Iterable[Input]) -> int:
+        """Queue the files that are new, changed or failed last time, drop their old rows, and count them."""
+        own = {f"{self.state}{suffix}" for suffix in ("", "-wal", "-journal")} | {str(self.path)}
+        for item in inputs:
+            shown, absolute = os.fsencode(item.shown), os.fsencode(item.absolute)
+            if (
+                item.absolute in own
+                or self.db.execute("SELECT 1 FROM exports WHERE absolute = ?", [absolute]).fetchone()
+            ):
+                continue
+            columns = "SELECT rowid, absolute, stamp, errors FROM done"
+            earlier = self.db.execute(f"{columns} WHERE absolute = ?", [absolute]).fetchone()
+            if not earlier and (namesake := self.db.execute(f"{columns} WHERE shown = ?", [shown]).fetchone()):
+                if os.path.lexists(namesake[1]) and namesake[2] != item.stamp:  # another file, seen from another folder
+                    shown = absolute
+                else:  # the collection has been moved or copied
+                    earlier = namesake
+                    self.db.execute("UPDATE done SET absolute = ? WHERE rowid = ?", [absolute, namesake[0]])
+            # A disk that has gone missing must not cost the rows that were read from it.
+            if earlier and not earlier[3] and (earlier[2] == item.stamp or item.error):
+                continue
+            if earlier:
+                self.db.execute("UPDATE done SET stale = 1 WHERE rowid = ?", [earlier[0]])
+            self.db.execute("INSERT OR IGNORE INTO todo VALUES (?, ?, ?, ?)", [shown, absolute, item.stamp, item.error])
+        self.db.commit()
+        self._drop_stale_rows()
+        return self.db.execute("SELECT count(*) FROM todo").fetchone()[0]
+
+    def pending(self) -> Iterator[Input]:
+        last = 0
+        while batch := self.db.execute("SELECT rowid, * FROM todo WHERE rowid > ? LIMIT 1000", [last]).fetchall():
+            last = batch[-1][0]
+            yield from (Input(os.fsdecode(shown), os.fsdecode(absolute), *rest) for _, shown, absolute, *rest in batch)
+
+    def add(self, item: Input, rows: list[Row]) -> None:
+        text = b"".join(map(json_line, rows))
+        errors = sum(row["error"] is not None for row in rows)
+        counts = len(rows) - errors, sum(len(row["faces"]) for row in rows), errors
+        entry = (
+            os.fsencode(item.shown),
+            os.fsencode(item.absolute),
+            item.stamp,
+            len(text),
+            zlib.crc32(text),
+            *counts,
+        )
+        self.db.execute("INSERT INTO done VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)", entry)
+        self._waiting.append(text)
+        if time.monotonic() - self._committed > COMMIT_SECONDS:
+            self.commit()
+
+    def commit(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        self.db.commit()
+        with self.path.open("ab") as file:
+            file.writelines(waiting)
+            file.flush()
+            os.fsync(file.fileno())
+        self._committed = time.monotonic()
+
+    def totals(self) -> tuple[int, int, int, int]:
+        """Files, images read, faces and errors."""
+        return tuple(
+            map(
+                int,
+                self.db.execute("SELECT count(*), total(pages), total(faces), total(errors) FROM done").fetchone(),
+            )
+        )  # type: ignore[return-value]
+
+    def files(self) -> Iterator[tuple[Input, list[Row]]]:
+        with self.path.open("rb") as file:
+            for shown, absolute, stamp, length in self.db.execute(
+                "SELECT shown, absolute, stamp, length FROM done ORDER BY rowid"
+            ):
+                yield (
+                    Input(os.fsdecode(shown), os.fsdecode(absolute), stamp),
+                    list(map(json.loads, file.read(length).splitlines())),
+                )
+
+    def _lock(self) -> None:
+        """SQLite's lock lasts until the process ends, however it ends."""
+        try:
+            self.db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
+            version, tables = (
+                self.db.execute(query).fetchone()[0]
+                for query in ("PRAGMA user_version", "SELECT count(*) FROM sqlite_master")
+            )
+            if version > FORMAT or (tables and not version):
+                raise InputError(
+                    f"{self.state} is from a newer facedet_torch or another program; upgrade, or choose another --out"
+                )
+            self.db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA user_version = {FORMAT}; {SCHEMA}")
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise InputError(
+                    f"{self.path} is in use by another run; wait for it, or choose another --out"
+                ) from None
+            raise InputError(f"cannot use {self.state}: {error}; free some space, or choose another --out") from None
+
+    def _check_settings(self) -> None:
+        stored = self.db.execute("SELECT json FROM settings").fetchone()
+        if stored and self.path.exists() and self.path.stat().st_size:
+            earlier = json.loads(stored[0])
+            if changed := [
+                f"{key} {earlier.get(key)}, not {value}"
+                for key, value in self.settings.items()
+                if earlier.get(key) != value
+            ]:
+                raise InputError(
+                    f"{self.path} was made with {' and '.join(changed)}; repeat those settings, or choose another --out"
+                )
+            return
+        self.db.execute("DELETE FROM settings")
+        self.db.execute("INSERT INTO settings VALUES (?)", [json.dumps(self.settings)])
+        self.db.commit()
+        self.path.touch()
+
+    def _reconcile(self) -> None:
+        whole, absent, torn = 0, [], b""
+        with self.path.open("r+b") as file:
+            for rowid, length, checksum, stale in self.db.execute(
+                "SELECT rowid, length, checksum, stale FROM done ORDER BY rowid"
+            ):
+                text = file.read(length)
+                if len(text) == length and zlib.crc32(text) == checksum:
+                    whole += length
+                elif stale:  # dropped already, just before a kill
+                    absent.append((rowid,))
+                    file.seek(whole)
+                else:
+                    torn = text
+                    break
+            else:
+                rowid, length = None, 0
+            # A kill leaves the start of one file's rows, and a power cut may leave zeros.
+            after = file.read(2**20)
+            is_stump = (
+                b"\0" in torn or (len(torn) < length and self._belong_to(rowid, torn)) or b"\n" not in torn + after
+            )
+            if not is_stump:
+                raise InputError(
+                    f"{self.path} has been edited since it was written; choose another --out, or move it away to start again"
+                )
+            file.truncate(whole)
+        self.db.executemany("DELETE FROM done WHERE rowid = ?", absent)
+        self.db.execute("DELETE FROM done WHERE rowid >= ?", [rowid])
+        self.db.commit()
+
+    def _belong_to(self, rowid: int | None, text: bytes) -> bool:
+        (shown,) = self.db.execute("SELECT shown FROM done WHERE rowid = ?", [rowid]).fetchone()
+        start = json_line({"path": os.fsdecode(shown)})[:-2]
+        return all(line.startswith(start) for line in text.split(b"\n")[:-1])
+
+    def _drop_stale_rows(self) -> None:
+        if not self.db.execute("SELECT 1 FROM done WHERE stale").fetchone():
+            return
+        partial = self.path.with_name(f".{self.path.name}.partial")
+        try:
+            with self.path.open("rb") as old, partial.open("wb") as new:
+                for length, stale in self.db.execute("SELECT length, stale FROM done ORDER BY rowid"):
+                    text = old.read(length)
+                    new.write(b"" if stale else text)
+                new.flush()
+                os.fsync(new.fileno())
+            shutil.copymode(self.path, partial)
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+        self.db.execute("DELETE FROM done WHERE stale")
+        self.db.commit()

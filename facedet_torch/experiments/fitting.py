@@ -1,0 +1,95 @@
+"""From the settings of `train` to a trained detector."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from facedet_torch import classifiers
+from facedet_torch.config import as_list, dataset_from, from_settings
+from facedet_torch.detectors import Detector, load
+from facedet_torch.detectors.fcn import FCN
+from facedet_torch.detectors.network import Network
+from facedet_torch.errors import InputError
+from facedet_torch.records import write_csv
+from facedet_torch.report.drawing import colour, panels
+from facedet_torch.structures import Dataset
+from facedet_torch.training import bootstrap, fcn
+from facedet_torch.training.checkpoints import Checkpoint
+from facedet_torch.training.loss import TERMS
+
+
+def make_trainer(
+    model: dict[str, Any], device: torch.device, seed: int, checkpoint: Checkpoint | None = None
+) -> bootstrap.Trainer:
+    """From one yaml of `conf/model`: a name, a training recipe, and the classifier's own arguments."""
+    arguments = {key: value for key, value in model.items() if key not in ("name", "training")}
+    recipe = from_settings(bootstrap.Recipe, model["training"])
+    return bootstrap.Trainer(
+        classifiers.build(model["name"], arguments), recipe, device, seed, checkpoint or Checkpoint()
+    )
+
+
+def fit_classifier(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoint) -> Detector:
+    root, trainer = (
+        settings["data_root"],
+        make_trainer(settings["model"], device, settings["seed"], checkpoint),
+    )
+    if settings["init"] not in ("auto", None):
+        raise InputError("only fcn can be fine-tuned; a window classifier is trained from scratch")
+    sets = [
+        dataset_from(source, root) for source in as_list(settings["faces"] or ("cuhk_points" if root else "demo:train"))
+    ]
+    faces = Dataset(" and ".join(dataset.name for dataset in sets), [s for dataset in sets for s in dataset.samples])
+    scenes = dataset_from(
+        settings["scenes"] or ("negatives/train" if root else "demo:train_scenes"), root, format="negatives"
+    )
+    detector = trainer.train(faces, scenes)
+    trainer.calibrate()
+    return detector
+
+
+def fit_fcn(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoint, folder: Path) -> Detector:
+    model, root, init = settings["model"], settings["data_root"], settings["init"]
+    if not (root or settings["faces"]):
+        raise InputError(
+            "set data_root=DIR to train fcn on WIDER FACE, or faces=PATH to fine-tune it on your own labels"
+        )
+    if init == "auto":
+        init = "fcn" if settings["faces"] else None
+    torch.manual_seed(settings["seed"])
+    detector = load(init, "cpu") if init else FCN(Network(model["widths"], model["depths"], model["heads"]))
+    if not isinstance(detector, FCN):
+        raise InputError(f"init={init} is a {detector.name} model, not fcn")
+    defaults = model["finetuning" if init else "from_scratch"]
+    recipe = from_settings(
+        fcn.Recipe, defaults | {key: value for key, value in model["training"].items() if value is not None}
+    )
+    sources = as_list(settings["faces"] or [{"path": "wider", "split": "train"}, "cuhk_points"])
+    labelled = [dataset_from(source, root) for source in sources]
+    if any(dataset.rule == "wider" and "hard" in dataset.samples[0].tags for dataset in labelled):
+        raise InputError("that is WIDER's validation split; to train on WIDER, give {path: wider, split: train}")
+    scenes = settings["scenes"] or (None if settings["faces"] else "negatives/train")
+    negatives = dataset_from(scenes, root, format="negatives") if scenes else None
+
+    trainer = fcn.Trainer(detector.network, recipe, device, settings["seed"], checkpoint)
+    before = trainer.validate(labelled) if init else {}
+    trainer.train(labelled, negatives)
+    _plot_losses(trainer.history, folder)
+    for faces, value in trainer.validate(labelled).items():
+        print(f"Held-out AP, {faces} faces: {value:.3f}" + (f" (before: {before[faces]:.3f})" if before else ""))
+    trained = FCN(trainer.network, (negatives and trainer.calibrate(negatives)) or detector.threshold)
+    data = ", ".join(
+        f"{dataset.name} ({len(dataset.samples)} images)" for dataset in [*labelled, *filter(None, [negatives])]
+    )
+    trained.training_data = f"{detector.training_data}; fine-tuned on {data}" if init else data
+    return trained
+
+
+def _plot_losses(history: list[dict[str, float]], folder: Path) -> None:
+    write_csv(folder / "loss.csv", ["step", *TERMS], (list(point.values()) for point in history))
+    figure, axes = panels(TERMS, "step", "loss", height=3.2)
+    for index, (panel, term) in enumerate(zip(axes, TERMS, strict=True)):
+        panel.plot([point["step"] for point in history], [point[term] for point in history], color=colour(index))
+    figure.savefig(folder / "loss.png", dpi=130)
+    print(f"Loss plot: {folder / 'loss.png'}")

@@ -1,0 +1,71 @@
+"""The one image reader. Everything past it is an upright uint8 tensor (C, H, W), grey or RGB."""
+
+import os
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from facedet_torch.errors import InputError
+from facedet_torch.images.documents import Page, pages
+from facedet_torch.images.pixels import (
+    check_size,
+    from_array,
+    from_pillow,
+    from_tensor,
+    to_grey,
+    to_pillow,
+    to_rgb,
+    to_uint8,
+)
+from facedet_torch.structures import Sample
+
+__all__ = ["Page", "check_size", "pages", "to_grey", "to_pillow", "to_rgb", "to_uint8"]
+__all__ += ["SUFFIXES", "ImageLike", "as_pixels", "read_image", "read_pixels", "read_size", "sample_pixels"]
+
+ImageLike = str | os.PathLike | Image.Image | np.ndarray | Tensor
+
+# What a dataset's loader takes for an image. The reader itself goes by a file's content.
+SUFFIXES = {
+    *(".jpg", ".jpeg", ".png", ".tif", ".tiff", ".gif", ".webp", ".avif", ".bmp"),
+    *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".j2k", ".heic", ".heif", ".pdf"),
+}
+
+
+def read_image(path: str | os.PathLike, page: int = 0) -> Tensor:
+    """One page or frame of a file, counted from 0, as an upright RGB uint8 tensor (3, H, W)."""
+    return to_rgb(read_pixels(path, page))
+
+
+def read_pixels(path: str | os.PathLike, page: int = 0) -> Tensor:
+    """As `read_image`, but a grey file keeps its one channel."""
+    with closing(pages(path)) as document:
+        for candidate in document:
+            if candidate.index == page:
+                return candidate.read()
+    raise InputError(f"{path} has no page {page}; the first is 0")
+
+
+def read_size(path: str | os.PathLike) -> tuple[int, int]:
+    """The first page's upright width and height, from its header."""
+    with closing(pages(path)) as document:
+        return next(document).size
+
+
+def sample_pixels(sample: Sample) -> Tensor:
+    return read_pixels(sample.image) if isinstance(sample.image, Path) else sample.image()
+
+
+def as_pixels(image: ImageLike) -> Tensor:
+    """Any accepted image as uint8 (C, H, W), with C = 1 or 3. A tensor stays on its device."""
+    if isinstance(image, np.ndarray):
+        return from_array(image)
+    if isinstance(image, Tensor):
+        return from_tensor(image.detach())
+    if isinstance(image, str | os.PathLike):
+        return read_pixels(image)
+    if isinstance(image, Image.Image):
+        return from_pillow(image)
+    raise InputError(f"an image is a path, a PIL image, an array or a tensor, not {type(image).__name__}")
