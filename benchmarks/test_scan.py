@@ -83,3 +83,17 @@ def test_preprocessing(timed, image, device, preprocessing, backend):
         window_count(image, 20),
         "windows",
     )
+
+
+@pytest.mark.parametrize("image", [(640, 480)], indirect=True, ids=["640x480"])
+def test_match_template(timed, image):
+    """OpenCV is given the levels ready made, while `score_maps` builds its own."""
+    cv2 = pytest.importorskip("cv2")
+    grey, template = image.cpu().numpy(), fd.load("correlation", "cpu").classifier.template.byte().numpy()
+    shapes = [(level.columns + 19, level.rows + 19) for level in levels(*grey.shape, 20)]
+    pyramid = [cv2.resize(grey, shape, interpolation=cv2.INTER_AREA) for shape in shapes]
+
+    def work():
+        return [cv2.matchTemplate(level, template, cv2.TM_CCOEFF_NORMED) for level in pyramid]
+
+    timed(work, group(image, "none"), "cv2.matchTemplate", window_count(image, 20), "windows", rival=True)

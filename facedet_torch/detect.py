@@ -124,9 +124,8 @@ def detect(arguments: argparse.Namespace, out: Path) -> int:
     arguments.threshold = detector.search(
         arguments.threshold, arguments.min_size, arguments.max_size, arguments.max_faces
     ).threshold
-    options, exports = (
-        kind(**{f.name: getattr(arguments, f.name) for f in fields(kind)}) for kind in (Options, Exports)
-    )  # type: ignore[arg-type]
+    options = Options(*(getattr(arguments, field.name) for field in fields(Options)))
+    exports = Exports(*(getattr(arguments, field.name) for field in fields(Exports)))
     scanner, start = Scanner(detector, options, arguments.workers), time.monotonic()
     with Journal(out, {"model": _fingerprint(detector)} | asdict(options)) as journal:
         exports.check(journal)
@@ -161,8 +160,9 @@ def detect(arguments: argparse.Namespace, out: Path) -> int:
         journal.commit()
         unexported = exports.write(journal, options.pdf_dpi, arguments.workers)
         files, images, faces, errors = journal.totals()
-    earlier = f", {files - count:,} done earlier" if files > count else ""
-    summary = f"{_many(faces, 'face')} in {_many(images, 'image')} from {_many(files, 'file')}{earlier}; {time.monotonic() - start:.1f} s."
+    summary = f"{_many(faces, 'face')} in {_many(images, 'image')} from {_many(files, 'file')}"
+    summary += f", {files - count:,} done earlier" if files > count else ""
+    summary += f"; {time.monotonic() - start:.1f} s."
     summary += f" {_many(errors, 'error')} for files or pages that could not be read." if errors else ""
     summary += f" {_many(len(unexported), 'file')} could not be exported." if unexported else ""
     for problem in problems + unexported[:SHOWN_ERRORS]:

@@ -35,6 +35,6 @@ def check_choice(what: str, value: object, choices: Collection[object]) -> None:
 
 def check_range(what: str, value: object, low: float, high: float, whole: bool = False) -> None:
     kinds = int if whole else (int, float)
-    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= value <= high:  # type: ignore[operator]
+    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= value <= high:
         kind = "a whole number" if whole else "a number"
         raise InputError(f"{what} must be {kind} from {low:g} to {high:g}, not {value!r}")

@@ -11,13 +11,12 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from facedet_torch.devices import full_precision
 from facedet_torch.kernels import choose_backend
 from facedet_torch.ops import scan
-from facedet_torch.ops.preprocessing import equalizes, subtracts_plane, window_moments, without_plane
+from facedet_torch.ops.preprocessing import equalizes, subtracts_plane, without_plane
 from facedet_torch.ops.pyramid import STEPS, Sheet
 
 BAND = 2**17  # pixels
@@ -25,7 +24,7 @@ FUSED_DOTS = 8  # past this many, a matrix product of whole windows is faster
 
 
 class Projection(NamedTuple):
-    dots: Tensor  # (N, K): Σ weight · x
+    dots: Tensor  # (K, N): Σ weight · (x - 128)
     mean: Tensor  # (N,)
     spread: Tensor  # (N,): Σ(x - mean)²
 
@@ -33,7 +32,7 @@ class Projection(NamedTuple):
         """Σ(x - template)², given that the first weights were the template less its mean."""
         level = template.mean()
         offset = template.numel() * (self.mean - level).square()
-        return (self.spread - 2 * self.dots[:, 0] + (template - level).square().sum() + offset).clamp(min=0)
+        return (self.spread - 2 * self.dots[0] + (template - level).square().sum() + offset).clamp(min=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,10 +107,13 @@ class Windows:
             if equalizes(self.preprocessing) and len(weights) <= FUSED_DOTS:
                 columns = self.kernels.project(*self._arguments, weights)
             elif not equalizes(self.preprocessing) and self.cover_the_canvas:
-                columns = self._convolve(weights)
+                plane = subtracts_plane(self.preprocessing)
+                columns = self.kernels.correlate(
+                    self.canvas, self.corners, plane, without_plane(weights) if plane else weights
+                )
             else:
-                columns = self.map_pixels(lambda tile: scan.moments_and_dots(tile, weights))
-        return Projection(columns[:, 2:] + 128 * weights.sum((1, 2)), columns[:, 0], columns[:, 1])
+                columns = self.map_pixels(lambda tile: scan.moments_and_dots(tile, weights)).T
+        return Projection(columns[2:], columns[0], columns[1])
 
     def lookup(self, table: Tensor) -> Tensor:
         """(N,): the sum of table[position, level] over each window, for a (size², 256) table."""
@@ -168,11 +170,3 @@ class Windows:
     def cover_the_canvas(self) -> bool:
         """True of a sheet, and false of crops or of a few chosen windows."""
         return 32 * len(self) > self.canvas.numel() > 0
-
-    def _convolve(self, weights: Tensor) -> Tensor:
-        plane = subtracts_plane(self.preprocessing)
-        filters = without_plane(weights) if plane else weights
-        dots = F.conv2d(self.canvas[None, None].float() - 128, filters[:, None])[0]
-        maps = torch.cat([torch.stack(window_moments(self.canvas, self.size, plane)), dots])
-        row = self.corners // self.canvas.shape[1]
-        return maps.flatten(1).index_select(1, self.corners - row * (self.size - 1)).T

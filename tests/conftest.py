@@ -1,10 +1,14 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 import torch
+from forms import save_forms
+from PIL import Image
 
 import facedet_torch as fd
+from facedet_torch.__main__ import main
 from facedet_torch.images import to_grey
 
 PACKAGE = Path(fd.__file__).parent
@@ -51,3 +55,32 @@ def grey(astronaut):
     image[:62, :64], image[-62:, :64] = 77, 255
     image[-62:, -62:] = (torch.arange(62) > 30) * 255
     return image
+
+
+@pytest.fixture(scope="session")
+def portrait(astronaut_path):
+    return Image.open(astronaut_path).crop((100, 10, 400, 260))
+
+
+@pytest.fixture(scope="session")
+def saved_forms(portrait, tmp_path_factory):
+    return save_forms(portrait, tmp_path_factory.mktemp("forms"))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs `facedet …` in this process, in a scratch folder, and gives its status, output and errors."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["facedet", *map(str, arguments)])
+        threads = torch.get_num_threads()
+        try:
+            main()
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        torch.set_num_threads(threads)
+        return status, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return run

@@ -66,7 +66,9 @@ def test_euclidean_and_correlation_against_numpy():
         correlation, _ = fitted("correlation", preprocessing=preprocessing)
         x, mean = vectors(examples.windows), vectors(examples.faces).mean(0)
         np.testing.assert_allclose(euclidean(examples.windows), -((x - mean) ** 2).sum(1), rtol=1e-4)
-        np.testing.assert_allclose(correlation(examples.windows), [np.corrcoef(row, mean)[0, 1] for row in x], atol=1e-4)
+        np.testing.assert_allclose(
+            correlation(examples.windows), [np.corrcoef(row, mean)[0, 1] for row in x], atol=1e-4
+        )
 
 
 @pytest.mark.parametrize("components", [1, 12, 0.8])
@@ -130,14 +132,22 @@ def test_gabor_against_whole_filters(astronaut):
 
 @pytest.mark.parametrize(
     ("features", "kernel", "penalty"),
-    [("pixels", "linear", None), ("pixels", "polynomial", 1.0), ("pixels", "rbf", 1.0), ("hog", "rbf", 1.0), ("hog", "linear", None)],
+    [
+        ("pixels", "linear", None),
+        ("pixels", "polynomial", 1.0),
+        ("pixels", "rbf", 1.0),
+        ("hog", "rbf", 1.0),
+        ("hog", "linear", None),
+    ],
 )
 def test_svm_against_scikit_learn(features, kernel, penalty):
     from sklearn.svm import SVC
 
     svm, examples = fitted("svm", features=features, kernel=kernel, penalty=penalty)
     x, y = svm.describe(examples.windows).numpy(), examples.is_face.numpy()
-    reference = SVC(C=penalty or 1e6, kernel=kernel.replace("polynomial", "poly"), gamma=0.01, degree=2, coef0=1).fit(x, y)
+    reference = SVC(C=penalty or 1e6, kernel=kernel.replace("polynomial", "poly"), gamma=0.01, degree=2, coef0=1).fit(
+        x, y
+    )
     scores = svm(examples.windows)
     np.testing.assert_allclose(scores, reference.decision_function(x), atol=5e-3)
     assert penalty or (scores * (2 * examples.is_face - 1)).min() == pytest.approx(1, abs=5e-3)
@@ -146,7 +156,9 @@ def test_svm_against_scikit_learn(features, kernel, penalty):
 def test_a_hard_margin_that_cannot_exist_is_an_error():
     windows = Windows.from_crops(torch.randint(256, (1, 20, 20), dtype=torch.uint8).repeat(2, 1, 1), 20, "both")
     with pytest.raises(InputError, match="no hard margin"):
-        classifiers.build("svm", {"features": "pixels", "penalty": None}).fit(Examples(windows, torch.tensor([True, False])))
+        classifiers.build("svm", {"features": "pixels", "penalty": None}).fit(
+            Examples(windows, torch.tensor([True, False]))
+        )
 
 
 def test_hog_of_a_ramp_by_hand():
@@ -212,7 +224,9 @@ def test_the_cascade_against_a_slow_loop(variant):
     outcomes = set()
     for crop, score in zip(examples.windows.crops().numpy(), adaboost(examples.windows).tolist(), strict=True):
         total, deviation = 0, 576 * math.sqrt(crop.var() + 1)
-        for t, (rectangles, scale, offset, votes, floor) in enumerate(zip(*(part.tolist() for part in adaboost.model), strict=True)):
+        for t, (rectangles, scale, offset, votes, floor) in enumerate(
+            zip(*(part.tolist() for part in adaboost.model), strict=True)
+        ):
             feature = sum(w * int(crop[top:bottom, left:right].sum()) for top, left, bottom, right, w in rectangles)
             total += votes[min(max(math.floor(feature / deviation * scale) + offset, 0), 31)]
             if total < floor:
@@ -234,7 +248,9 @@ def test_integral_images_are_exact_after_wrapping_round():
     assert inverse.tolist() == pytest.approx([1 / 576])
 
 
-@pytest.mark.parametrize(("name", "arguments"), [("pca", {"components": 401}), ("snow", {"levels": 1}), ("mlp", {"hiden": [3]})])
+@pytest.mark.parametrize(
+    ("name", "arguments"), [("pca", {"components": 401}), ("snow", {"levels": 1}), ("mlp", {"hiden": [3]})]
+)
 def test_bad_settings_are_named(name, arguments):
     with pytest.raises(InputError, match=next(iter(arguments))):
         classifiers.build(name, arguments)

@@ -34,7 +34,10 @@ def test_plane_subtraction_matches_exact_fractions(grey, size, norm):
         down = Fraction(sum(b * sum(row) for b, row in zip(u, pixels, strict=True)), norm)
         offset = Fraction(257, 2) - Fraction(sum(map(sum, pixels)), size * size)
         expected = [
-            [min(max(math.floor(value - across * a - down * b + offset), 0), 255) for a, value in zip(u, row, strict=True)]
+            [
+                min(max(math.floor(value - across * a - down * b + offset), 0), 255)
+                for a, value in zip(u, row, strict=True)
+            ]
             for b, row in zip(u, pixels, strict=True)
         ]
         assert subtract_plane(window[None])[0].tolist() == expected
@@ -65,6 +68,8 @@ def test_every_route_of_project_gives_the_dot_products(grey, device, preprocessi
     weights = torch.randn(count, 20, 20, device=device) / 20
     for some in (windows, windows[::97]):
         pixels, projection = some.pixels().flatten(1).double(), some.project(weights)
-        torch.testing.assert_close(projection.dots.double(), pixels @ weights.flatten(1).double().T, rtol=0, atol=2e-3)
+        torch.testing.assert_close(
+            projection.dots.T.double(), (pixels - 128) @ weights.flatten(1).double().T, rtol=0, atol=2e-3
+        )
         torch.testing.assert_close(projection.mean.double(), pixels.mean(1), rtol=0, atol=1e-3)
         torch.testing.assert_close(projection.spread.double(), pixels.var(1, correction=0) * 400, rtol=1e-5, atol=1e-2)

@@ -82,7 +82,10 @@ def test_intervals_are_near_the_binomial_ones():
 
 
 def test_clutter_counts_edges_outside_faces():
-    noise, face = torch.randint(256, (256, 256), dtype=torch.uint8), make_sample("a", None, torch.tensor([[32.0, 32, 96, 96]]))
+    noise, face = (
+        torch.randint(256, (256, 256), dtype=torch.uint8),
+        make_sample("a", None, torch.tensor([[32.0, 32, 96, 96]])),
+    )
     only_the_face = torch.zeros_like(noise)
     only_the_face[10:120, 10:120] = noise[10:120, 10:120]
     assert clutter(face, noise) > 0.9 and clutter(face, only_the_face) == 0
@@ -90,12 +93,18 @@ def test_clutter_counts_edges_outside_faces():
 
 def test_another_tools_output_is_read(tmp_path):
     dataset = Dataset("d", [sample(0, name="x/a.jpg"), sample(0, name="y/a.jpg"), sample(0, name="b.jpg")])
-    (tmp_path / "t.jsonl").write_text(json.dumps({"path": "C:\\set\\y\\a.png", "faces": [{"box": [0, 0, 9, 9], "score": 3}]}))
+    (tmp_path / "t.jsonl").write_text(
+        json.dumps({"path": "C:\\set\\y\\a.png", "faces": [{"box": [0, 0, 9, 9], "score": 3}]})
+    )
     (tmp_path / "t.csv").write_text("image;x;y;w;h;score\ny/a.jpg;0;0;9;9;3\n")
     for name in ("t.jsonl", "t.csv"):
         scored, missing = read_detections(tmp_path / name, "t", dataset)
         assert missing == 2 and [one.boxes.tolist() for one in scored.detections] == [[], [[0, 0, 9, 9]], []]
-    for text, message in [('{"path": "a.jpg", "faces": []}', "several"), ("{", "line 1"), ('{"path": "z", "faces": []}', "no image")]:
+    for text, message in [
+        ('{"path": "a.jpg", "faces": []}', "several"),
+        ("{", "line 1"),
+        ('{"path": "z", "faces": []}', "no image"),
+    ]:
         (tmp_path / "t.jsonl").write_text(text)
         with pytest.raises(InputError, match=message):
             read_detections(tmp_path / "t.jsonl", "t", dataset)

@@ -77,7 +77,7 @@ class Classifier(nn.Module):
 
     def affine(self, windows: Windows, weights: Tensor, bias: Tensor) -> Tensor:
         """weights · centred(pixels) + bias."""
-        return windows.project(weights.view(1, self.size, self.size) / 128).dots[:, 0] + (bias - weights.sum())
+        return windows.project(weights.view(1, self.size, self.size) / 128).dots[0] + bias
 
     def restore(self, state: dict[str, Tensor]) -> None:
         """`load_state_dict`, for buffers too whose first dimension the data decided."""

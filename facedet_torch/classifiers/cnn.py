@@ -30,7 +30,7 @@ class CNN(NeuralNetwork, name="cnn"):
             *(nn.Conv2d(1, first, 5), nn.MaxPool2d(2), self.activation()),
             *(nn.Conv2d(first, second, 3), nn.MaxPool2d(2), self.activation()),
             *(nn.Conv2d(second, dense, 3), self.activation(), nn.Conv2d(dense, 1, 1)),
-        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        ).to(memory_format=torch.channels_last)
 
     def forward(self, windows: Windows) -> Tensor:
         if windows.preprocessing == "none" and windows.cover_the_canvas:

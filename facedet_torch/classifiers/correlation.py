@@ -1,5 +1,7 @@
 """The paper's bC."""
 
+import math
+
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -14,4 +16,4 @@ class Correlation(MeanFace, name="correlation"):
         direction = F.normalize(self.template - self.template.mean(), dim=(0, 1))  # type: ignore[arg-type]
         dots, _, spread = windows.project(direction[None])
         # Whole grey levels have a spread of about 1 or more, or else of none.
-        return dots[:, 0] * spread.clamp(min=0.5).rsqrt() * (spread > 0.5)
+        return F.threshold(spread, 0.5, math.inf).rsqrt_().mul_(dots[0])

@@ -39,8 +39,8 @@ class PCA(MeanFace, name="pca"):
 
     def forward(self, windows: Windows) -> Tensor:
         projection = windows.project(torch.cat([(self.template - self.template.mean())[None], self.eigenfaces]))
-        y = projection.dots[:, 1:] - (self.eigenfaces * self.template).sum((1, 2))
-        return y.square().sum(1) - projection.squared_distance(self.template)
+        y = projection.dots[1:] - (self.eigenfaces * (self.template - 128)).sum((1, 2))[:, None]
+        return y.square().sum(0) - projection.squared_distance(self.template)
 
     def pictures(self) -> dict[str, Tensor]:
         return super().pictures() | {f"eigenface {k}": face for k, face in enumerate(self.eigenfaces[:8], 1)}

@@ -104,11 +104,10 @@ class Exports:
         name = name_for(item, row["page"])
         if self.sheet:
             yield self.sheet / "thumbnails" / f"{name}.jpg", partial(pictures.thumbnail, row=row)
-        for number, face in enumerate(row["faces"], 1) if self.crops else ():
-            yield (
-                self.crops / f"{name}-face{number}.jpg",
-                partial(pictures.aligned_crop, face=face, turn=row.get("turn", 0)),
-            )  # type: ignore[operator]
+        if self.crops:
+            for number, face in enumerate(row["faces"], 1):
+                make = partial(pictures.aligned_crop, face=face, turn=row.get("turn", 0))
+                yield self.crops / f"{name}-face{number}.jpg", make
         if self.drawn:  # last, since it draws on the image itself
             suffix = "jpg" if max(row["width"], row["height"]) <= 65_500 else "png"  # JPEG's limit
             yield (

@@ -202,9 +202,7 @@ class Journal:
                 b"\0" in torn or (len(torn) < length and self._belong_to(rowid, torn)) or b"\n" not in torn + after
             )
             if not is_stump:
-                raise InputError(
-                    f"{self.path} has been edited since it was written; choose another --out, or move it away to start again"
-                )
+                raise InputError(f"{self.path} has been edited; choose another --out, or move it away to start again")
             file.truncate(whole)
         self.db.executemany("DELETE FROM done WHERE rowid = ?", absent)
         self.db.execute("DELETE FROM done WHERE rowid >= ?", [rowid])

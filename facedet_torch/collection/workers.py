@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import os
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -49,15 +48,11 @@ def on_threads(scanner: Scanner, files: Iterator[Input]) -> Finished:
 
 def on_ray(scanner: Scanner, files: Iterator[Input], address: str, device: str) -> Finished:
     """Workers read the files themselves, so every node must see them at the same path."""
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address == "local":  # Ray would start a cluster of its own, which is slower here than our threads
+        raise InputError("--ray takes the address of a running cluster; leave it out to use this machine")
     ray = require("ray", "--ray", "ray")
     try:
-        ray.init(
-            address,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            **{"include_dashboard": False} if address == "local" else {},
-        )
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {error}") from error
     try:

@@ -143,7 +143,7 @@ def _yolo_names(folder: Folder) -> dict[int, str]:
     if listing := folder.named("classes.txt") or folder.named("obj.names"):
         return dict(enumerate(" ".join(row.fields) for row in read_rows(listing)))
     if listing := folder.named("data.yaml"):
-        import yaml  # type: ignore[import-untyped]
+        import yaml
 
         try:
             names = yaml.safe_load(read_text(listing))["names"]

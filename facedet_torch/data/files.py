@@ -71,7 +71,7 @@ class Folder:
 
         def likeness(path: Path) -> tuple[int, bool]:
             own = [_folded(part) for part in reversed(path.parent.parts)]
-            shared = len(os.path.commonprefix([folders, own]))  # type: ignore[arg-type]
+            shared = len(os.path.commonprefix([folders, own]))
             inside = len(path.relative_to(self.root).parent.parts)
             # A file of the same name in another subfolder is another picture.
             return -1 if shared == 0 and folders and inside and folders[0] in self._folder_names else shared, (

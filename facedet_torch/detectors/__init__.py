@@ -36,15 +36,17 @@ def load(
     target, models = choose_device(device), shipped()
     if isinstance(model, str) and model.isidentifier() and not Path(model).is_file():
         check_choice("model", model, [*models, *PEERS])
-    with torch.random.fork_rng(devices=[]):  # building layers draws numbers from the caller's generator
+    # Building layers draws from the caller's generator, and tensors made in inference mode have no versions.
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         if isinstance(model, str) and model in PEERS:
             detector: Detector = PEERS[model](peers_root)
         else:
-            detector = store.read(models.get(model) or Path(model).expanduser())  # type: ignore[call-overload]
+            detector = store.read(models.get(str(model)) or Path(model).expanduser())
+        detector.eval().requires_grad_(False).to(target)
     detector.backend = backend  # type: ignore[assignment]
     if preprocessing is not None:
         check_choice("preprocessing", preprocessing, PREPROCESSINGS)
         if not isinstance(detector, SlidingWindow):
             raise InputError(f"{detector.name} scans no windows, so it takes no preprocessing")
         detector.scan_with(preprocessing)
-    return detector.eval().requires_grad_(False).to(target)
+    return detector

@@ -24,7 +24,8 @@ def wire(widths: Sequence[int], depths: Sequence[int], heads: Sequence[int]) -> 
         wiring.append(Wiring(source, shape[0], shape[1], shape[2], coarser, relu))
         return len(wiring) - 1
 
-    last, stages = -1, []
+    last = -1
+    stages: list[int] = []
     for width, depth in zip(widths, depths, strict=True):
         last = add(last, width, 3, 2) if stages else add(last, width, PATCH, PATCH)
         for _ in range(depth):

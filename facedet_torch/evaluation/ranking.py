@@ -86,7 +86,7 @@ class Ranking:
     def average_precision(self) -> float:
         hits, false = self.curve()
         envelope = np.maximum.accumulate((hits / np.maximum(hits + false, 1e-9))[::-1])[::-1]
-        return _share(np.diff(hits) @ envelope[1:], self.faces)
+        return _share(float(np.diff(hits) @ envelope[1:]), self.faces)
 
     def recall_at(self, false_hits: int, continuous: bool = False) -> float:
         hits, false = self.curve(continuous)

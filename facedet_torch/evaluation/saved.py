@@ -18,7 +18,7 @@ ABOUT = "about.json"  # in a model's folder: its default threshold, and its seco
 
 def read_detections(source: Path, label: str, dataset: Dataset) -> tuple[Scored, int]:
     """From a JSON Lines or CSV file, or a run's folder of them; also how many images it has no row for."""
-    about = {}
+    about: Row = {}
     if source.is_dir():
         about = json.loads(read_text(source / ABOUT)) if (source / ABOUT).is_file() else {}
         source = source / f"{dataset.name}.jsonl"
@@ -54,7 +54,7 @@ def _rows(path: Path) -> Iterator[tuple[str, Row]]:
         table, faces = Table(path), defaultdict(list)  # type: ignore[var-annotated]
         for face in table.faces():
             score = face.box and table.number(face.cells.get("score", ""), "score", face.where)
-            points = face.points and list(zip(face.points[::2], face.points[1::2], strict=True))
+            points = list(zip(face.points[::2], face.points[1::2], strict=True)) if face.points else None
             faces[face.image, face.page] += [{"box": face.box, "score": score, "landmarks": points}] if face.box else []
         yield from ((str(path), {"path": key[0], "page": key[1], "faces": found}) for key, found in faces.items())
         return

@@ -8,9 +8,11 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
+from facedet_torch.detectors import Detector
 from facedet_torch.evaluation.ranking import Ranking
 from facedet_torch.evaluation.results import Result, with_interval
-from facedet_torch.structures import Dataset, Detections
+from facedet_torch.images import sample_pixels
+from facedet_torch.structures import Dataset, Detections, Sample
 
 FALSE_HITS = (0, 10, 100, 1000)
 OFFICIAL = ("all", "easy", "medium", "hard")
@@ -53,9 +55,20 @@ class Scored:
                 (lambda r: r.f1(threshold), False),
             )
             for count in FALSE_HITS:
-                measures[f"recall@{count}fp"] = lambda r, count=count: r.recall_at(count), False  # type: ignore[assignment,misc]
+                measures[f"recall@{count}fp"] = lambda r, count=count: r.recall_at(count), False  # type: ignore[misc]
                 if self.dataset.rule == "fddb" and is_whole:
-                    measures[f"continuous@{count}fp"] = lambda r, count=count: r.recall_at(count, True), False  # type: ignore[assignment,misc]
+                    measures[f"continuous@{count}fp"] = lambda r, count=count: r.recall_at(count, True), False  # type: ignore[misc]
         if self.dataset.complete and is_whole:
             measures["false_hits"] = lambda r: round(r.counts(threshold)[1]), False
         return measures
+
+
+def precision_by_height(detector: Detector, samples: list[Sample]) -> dict[str, float]:
+    """A quick validation, in the manner of WIDER's three APs: faces of at least 50, 25 and 10 px."""
+    if not any(map(len, samples)):
+        return {}
+    found = [detector(sample_pixels(sample), detector.lowest_threshold).to("cpu") for sample in samples]
+    ranking = Ranking.of(Dataset("held out", samples, "wider"), found)
+    heights = np.concatenate([(sample.boxes[:, 3] - sample.boxes[:, 1]).numpy() for sample in samples])
+    subsets = {name: ranking.within(heights >= least) for name, least in (("large", 50), ("medium", 25), ("all", 10))}
+    return {name: subset.average_precision() for name, subset in subsets.items() if subset.faces}

@@ -11,6 +11,7 @@ from facedet_torch.detectors import Detector, load
 from facedet_torch.detectors.fcn import FCN
 from facedet_torch.detectors.network import Network
 from facedet_torch.errors import InputError
+from facedet_torch.evaluation.scores import precision_by_height
 from facedet_torch.records import write_csv
 from facedet_torch.report.drawing import colour, panels
 from facedet_torch.structures import Dataset
@@ -73,10 +74,10 @@ def fit_fcn(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoi
     negatives = dataset_from(scenes, root, format="negatives") if scenes else None
 
     trainer = fcn.Trainer(detector.network, recipe, device, settings["seed"], checkpoint)
-    before = trainer.validate(labelled) if init else {}
+    before = precision_by_height(detector, trainer.held_out(labelled)) if init else {}
     trainer.train(labelled, negatives)
     _plot_losses(trainer.history, folder)
-    for faces, value in trainer.validate(labelled).items():
+    for faces, value in precision_by_height(detector, trainer.held_out(labelled)).items():
         print(f"Held-out AP, {faces} faces: {value:.3f}" + (f" (before: {before[faces]:.3f})" if before else ""))
     trained = FCN(trainer.network, (negatives and trainer.calibrate(negatives)) or detector.threshold)
     data = ", ".join(

@@ -99,7 +99,8 @@ class Benchmark:
 
     def _sources(self) -> Iterator[tuple[str, Detector | Path]]:
         """Each model, or the path of its saved detections, under a label of its own."""
-        chosen, labels = self.settings["models"], set()
+        chosen = self.settings["models"]
+        labels: set[str] = set()
         for name in map(str, as_list(chosen if chosen is not None else ["fcn", *PEERS])):
             path = Path(name).expanduser()
             label = base = path.name if path.is_dir() else path.stem

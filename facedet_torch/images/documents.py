@@ -73,7 +73,6 @@ def pages(path: str | os.PathLike, pdf_dpi: float = PDF_DPI) -> Generator[Page, 
     with _reading(path):
         if not stat.S_ISREG(Path(path).stat().st_mode):
             raise InputError("not a regular file")
-        # Given a path, Pillow maps an uncompressed TIFF and scrambles it if it has an orientation.
         file = Path(path).open("rb")  # noqa: SIM115
     with file:
         document = _pages_of(file, pdf_dpi)

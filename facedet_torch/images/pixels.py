@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageFile
 from torch import Tensor
 
 from facedet_torch.errors import InputError
@@ -58,7 +58,7 @@ def orientation(image: Image.Image) -> tuple[int, int, int]:
 def from_pillow(image: Image.Image) -> Tensor:
     check_size(*image.size)
     was_deep = any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
-    image.load()
+    _load(image)
     width, height = image.size
 
     def band(rows: slice) -> Image.Image:
@@ -128,6 +128,17 @@ def to_uint8(pixels: Tensor) -> Tensor:
     if not -0.5 / 255 < low <= high < 255.5 / 255:
         raise InputError(f"a float image runs from 0 to 1, and this one from {low:g} to {high:g}")
     return (pixels.float() * 255).round_().to(torch.uint8)
+
+
+def _load(image: Image.Image) -> None:
+    """Knowing its path, Pillow maps an uncompressed TIFF into memory, and scrambles it if it has an orientation."""
+    if isinstance(image, ImageFile.ImageFile) and image.format == "TIFF":
+        name, image.filename = image.filename, ""
+        try:
+            image.load()
+        finally:
+            image.filename = name
+    image.load()
 
 
 def _bands(height: int, width: int) -> Iterator[slice]:

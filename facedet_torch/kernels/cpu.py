@@ -28,9 +28,10 @@ from facedet_torch.kernels.simd import (
     total,
 )
 from facedet_torch.kernels.threads import in_chunks
+from facedet_torch.ops import scan
 from facedet_torch.ops.cascade import BINS, REJECTED, Cascade, corner_offsets
 from facedet_torch.ops.filters import CELL, first_block
-from facedet_torch.ops.pyramid import FINE, SUBPIXELS
+from facedet_torch.ops.pyramid import FINE, STEPS, SUBPIXELS
 
 CHUNK_PIXELS = 2**19  # of windows, for a thread at a time
 LOOKUP_TILE = 256  # windows that share one pass over the table
@@ -49,9 +50,21 @@ def levels(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bo
 
 
 def project(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, weights: Tensor) -> Tensor:
-    out = torch.empty(len(corners), len(weights) + 2)
-    _scan(_project, canvas, corners, size, plane, equalize, out, weights.flatten(1).contiguous().numpy())
+    out = torch.empty(len(weights) + 2, len(corners))
+    _scan(_project, canvas, corners, size, plane, equalize, out.T, weights.flatten(1).contiguous().numpy())
     return out
+
+
+def correlate(canvas: Tensor, corners: Tensor, plane: bool, weights: Tensor) -> Tensor:
+    if weights.shape[-1] != STEPS:  # floats hold the sums of only the small window exactly
+        return scan.correlate(canvas, corners, plane, weights)
+    centred = torch.empty(canvas.numel() + 64)
+    torch.sub(canvas.view(-1), torch.tensor(128.0), out=centred[:-64])
+    centred[-64:] = 0
+    out, starts = np.empty((len(weights) + 2, len(corners)), float32), corners.contiguous().numpy()
+    arguments = centred.numpy(), canvas.shape[1], starts, plane, weights.contiguous().numpy(), out
+    in_chunks(lambda part: _correlate(*arguments, part.start, part.stop), len(starts), 2**14)
+    return torch.from_numpy(out)
 
 
 def lookup(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, table: Tensor) -> Tensor:
@@ -119,7 +132,7 @@ def _resample(table: ndarray, image: ndarray, spans: ndarray, canvas: ndarray) -
                 source = image[row, first:]
                 for x in range(count):
                     line[x] += share * source[x]
-            so_far = 0
+            so_far = np.int64(0)
             for x in range(count + 1):
                 running[x] = so_far
                 so_far += np.int64(line[x]) * SUBPIXELS
@@ -252,6 +265,54 @@ def _project(
 
 
 @kernel
+def _correlate(
+    centred: ndarray, pitch: int, corners: ndarray, plane: bool, weights: ndarray, out: ndarray, n: int, end: int
+) -> None:
+    """Up to 32 neighbouring windows at a time, one to a lane."""
+    size, count = STEPS, STEPS * STEPS
+    columns, results = np.empty(3 * 64, float32), np.empty(32 * len(out), float32)
+    while n < end:
+        at, run = corners[n], 1
+        while run < min(32, end - n) and corners[n + run] == at + run:
+            run += 1
+        for x in range(0, 64, 32):
+            sums = squares = rising = splat(float32(0), 32)
+            for y in range(size):
+                pixels = load(centred, at + y * pitch + x, 32)
+                sums, squares, rising = sums + pixels, squares + pixels * pixels, rising + pixels * (2 * y + 1 - size)
+            store(columns, x, sums)
+            store(columns, 64 + x, squares)
+            store(columns, 128 + x, rising)
+        sums = squares = across = down = splat(float32(0), 32)
+        for x in range(size):
+            sums, squares = sums + load(columns, x, 32), squares + load(columns, 64 + x, 32)
+        offset = cast(sums, float64)
+        spread = cast(squares, float64) - offset * offset * (1 / count)
+        if plane:
+            for x in range(size):
+                across, down = across + load(columns, x, 32) * (2 * x + 1 - size), down + load(columns, 128 + x, 32)
+            u, v = cast(across, float64), cast(down, float64)
+            spread, sums = spread - (u * u + v * v) * (3 / (count * (count - 1))), sums * 0
+        store(results, 0, sums * (1 / count) + 128)
+        store(results, 32, maximum(cast(spread, float32), 0))
+        for k in range(len(weights)):
+            even = odd = splat(float32(0), 32)
+            for y in range(size):
+                row = weights[k, y]
+                for x in range(0, size, 2):
+                    even = even + load(centred, at + y * pitch + x, 32) * row[x]
+                    odd = odd + load(centred, at + y * pitch + x + 1, 32) * row[x + 1]
+            store(results, 64 + 32 * k, even + odd)
+        for k in range(len(out)):
+            if run == 32:
+                store(out, k * out.shape[1] + n, load(results, 32 * k, 32))
+            else:
+                for lane in range(run):
+                    out[k, n + lane] = results[32 * k + lane]
+        n += run
+
+
+@kernel
 def _lookup(
     canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, equalize: bool, out: ndarray, table: ndarray
 ) -> None:
@@ -320,7 +381,7 @@ def _integral(canvas: ndarray, squared: bool, out: ndarray) -> None:
     out[0] = 0
     for y in range(len(canvas)):
         pixels, above, row = canvas[y], out[y, 1:], out[y + 1, 1:]
-        out[y + 1, 0] = running = 0
+        out[y + 1, 0], running = 0, np.int64(0)
         for x in range(len(pixels)):
             level = np.int64(pixels[x])
             running += level * level if squared else level
@@ -359,7 +420,7 @@ def _cascade(tables: ndarray, corners: ndarray, side: int, learners: ndarray, nu
                 out[window] = rejected
                 alive[kept], places[kept], inverses[kept], scores[kept] = window, at, inverse, score
                 kept += uintp(score >= floor)
-            left = np.int64(kept)
+            left = int(np.int64(kept))
             if left == 0:
                 break
         for n in range(left):

@@ -12,8 +12,9 @@ from facedet_torch.ops.boxes import suppress
 from facedet_torch.ops.cascade import BINS, REJECTED, Cascade, corner_offsets, prepare, stages
 from facedet_torch.ops.filters import CELL, first_block
 from facedet_torch.ops.pyramid import SUBPIXELS
+from facedet_torch.ops.scan import correlate
 
-__all__ = ["cascade", "direction_distance", "levels", "lookup", "project", "resample", "suppress"]
+__all__ = ["cascade", "correlate", "direction_distance", "levels", "lookup", "project", "resample", "suppress"]
 
 WINDOWS_A_PROGRAM = 8
 RANDOM_COST = tl.constexpr(2 / math.pi)
@@ -32,7 +33,7 @@ def levels(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bo
 
 def project(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, weights: Tensor) -> Tensor:
     out = weights.new_empty(len(corners), len(weights) + 2)
-    return _scan("project", canvas, corners, size, plane, equalize, out, weights, len(weights))
+    return _scan("project", canvas, corners, size, plane, equalize, out, weights, len(weights)).T
 
 
 def lookup(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, table: Tensor) -> Tensor:

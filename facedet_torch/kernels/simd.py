@@ -130,10 +130,12 @@ def padded(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def cast(_: Any, vector: Any, to: Any) -> Any:
-    """Convert as C does, between integers or between an integer and a float."""
+    """Convert as C does."""
     source, result = vector.dtype, Vector(to.instance_type, vector.lanes)
     if source == result.dtype:
         name = "bitcast"
+    elif isinstance(source, types.Float) and isinstance(result.dtype, types.Float):
+        name = "fpext" if result.dtype.bitwidth > source.bitwidth else "fptrunc"
     elif isinstance(source, types.Float):
         name = "fptosi" if result.dtype.signed else "fptoui"
     elif isinstance(result.dtype, types.Float):

@@ -8,6 +8,7 @@ rows of 16: the image's index in the batch, the score, x1 y1 x2 y2, and five x y
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -92,16 +93,15 @@ def map_shapes(height: int, width: int) -> list[tuple[int, int]]:
     return [(math.ceil(height / stride), math.ceil(width / stride)) for stride in STRIDES]
 
 
-def anchors(cells: Tensor, height: int, width: int) -> Tensor:
-    """(..., 3): the x and y of each numbered cell's centre, and its stride."""
-    strides, columns, start = torch.full_like(cells, STRIDES[0]), torch.zeros_like(cells), 0
-    index = cells
-    for stride, (rows, across) in zip(STRIDES, map_shapes(height, width), strict=True):
-        here = cells >= start
-        strides, columns = strides.masked_fill(here, stride), columns.masked_fill(here, across)
-        index = torch.where(here, cells - start, index)
-        start += rows * across
-    return torch.stack([(index % columns + 0.5) * strides, (index // columns + 0.5) * strides, strides], -1)
+@lru_cache(maxsize=8)
+def anchors(height: int, width: int, device: torch.device | None = None) -> Tensor:
+    """(cells, 3): the x and y of each cell's centre, and its stride."""
+    parts = []
+    with torch.inference_mode(False):  # training may get this same tensor later
+        for stride, shape in zip(STRIDES, map_shapes(height, width), strict=True):
+            y, x = torch.meshgrid([(torch.arange(side, device=device) + 0.5) * stride for side in shape], indexing="ij")
+            parts.append(torch.stack([x, y, torch.full_like(x, stride)], 2).flatten(0, 1))
+        return torch.cat(parts)
 
 
 def decode(predictions: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,7 +116,7 @@ def decode(predictions: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
 def candidates(predictions: Tensor, height: int, width: int, view: View) -> Tensor:
     """The rows of the faces that a batch of tiles predicts."""
     image, cell = (predictions[..., 0] > view.logit).nonzero().T
-    chosen, anchor = predictions[image, cell].float(), anchors(cell, height, width)
+    chosen, anchor = predictions[image, cell].float(), anchors(height, width, cell.device)[cell]
     boxes, landmarks = decode(chosen, anchor)
     size = (boxes[:, 2:] - boxes[:, :2]).amax(1)
     (left, top, right, bottom), x, y = view.core, anchor[:, 0], anchor[:, 1]

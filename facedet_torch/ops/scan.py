@@ -43,8 +43,18 @@ def levels(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bo
 
 
 def project(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, weights: Tensor) -> Tensor:
-    """(N, 2 + K): the `moments_and_dots` of the preprocessed windows."""
-    return in_tiles(lambda tile: moments_and_dots(levels(canvas, tile, size, plane, equalize), weights), corners, size)
+    """(2 + K, N): the `moments_and_dots` of the preprocessed windows."""
+    return in_tiles(
+        lambda tile: moments_and_dots(levels(canvas, tile, size, plane, equalize), weights), corners, size
+    ).T
+
+
+def correlate(canvas: Tensor, corners: Tensor, plane: bool, weights: Tensor) -> Tensor:
+    """As `project`, for linear preprocessing, where a plane has been taken from the weights instead."""
+    size = weights.shape[-1]
+    dots = F.conv2d(canvas[None, None].float() - 128, weights[:, None])[0]
+    maps = torch.cat([torch.stack(preprocessing.window_moments(canvas, size, plane)), dots])
+    return maps.flatten(1).index_select(1, corners - corners // canvas.shape[1] * (size - 1))
 
 
 def moments_and_dots(windows: Tensor, weights: Tensor) -> Tensor:

@@ -91,7 +91,8 @@ def dataset_section(
         for run in runs
     ]
     partly = "" if dataset.complete else "Not every face is labelled, so no precision is given."
-    text = f"{len(dataset.samples)} images, {faces} faces. {RULES[dataset.rule] if faces else ''} {partly} {dataset.caveat} {notes}"
+    rule = RULES[dataset.rule] if faces else ""
+    text = f"{len(dataset.samples)} images, {faces} faces. {rule} {partly} {dataset.caveat} {notes}"
     return Section(dataset.name, text, blocks)
 
 

@@ -175,7 +175,8 @@ def heat_maps(trials: list[Trial], sample: Sample) -> Section:
         panel.plot(*sample.centres[0].tolist(), "o", color=RIGHT, fillstyle="none", markersize=16)
         panel.set(xlim=(0, grey.shape[1]), ylim=(grey.shape[0], 0))
         panel.set_axis_off()
-    text = "Each window's score is drawn at its centre, on the pyramid level that fits the face. A good classifier has one bright spot, in the ring."
+    text = "Each window's score is drawn at its centre, on the pyramid level that fits the face. "
+    text += "A good classifier has one bright spot, in the ring."
     return Section(
         "Where the scores are high",
         text,

@@ -142,7 +142,7 @@ class Trainer:
         return Examples(windows, torch.arange(len(crops), device=self.device) < len(positives))
 
     def _scan(self, scenes: list[Sample], purpose: str, smallest: float) -> Iterator[Windows]:
-        """Each scene mirrored or turned at random, and from a random finest window, so that every round sees new windows."""
+        """Each scene flipped or turned, and from a random finest window, so that every round sees new windows."""
         for scene in tqdm(scenes, f"{self.classifier.name}: {purpose}", leave=False, disable=None):
             grey = to_grey(sample_pixels(scene))
             grey = grey.flip([axis for axis in (0, 1) if torch.rand(()) < 0.3 + 0.2 * axis])
@@ -162,7 +162,7 @@ class Trainer:
             self._scan(scenes, "bootstrap" if false_hits else "sampling", self.recipe.finest) if count else ()
         ):
             if false_hits:
-                windows = windows[self.classifier(windows) > self.classifier.boundary]
+                windows = windows[self.classifier(windows) > (self.classifier.boundary or 0)]
             drawn = torch.rand(len(windows))
             chosen = (drawn < bar).nonzero()[:, 0]
             crops.append(windows[chosen.to(self.device)].crops())
@@ -178,7 +178,7 @@ def window_rates(classifier: Classifier, examples: Examples) -> dict[str, float]
     """The usual rates of a two-class decision, on at most about 10,000 of the examples."""
     some = slice(None, None, len(examples.windows) // 10_000 + 1)
     scores = torch.cat([classifier(batch) for batch in examples.windows[some].in_batches(512)])
-    says_face, is_face = scores > classifier.boundary, examples.is_face[some]
+    says_face, is_face = scores > (classifier.boundary or 0), examples.is_face[some]
     accuracy = float((says_face == is_face).float().mean())
     return {
         "accuracy": accuracy,

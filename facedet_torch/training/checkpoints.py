@@ -25,9 +25,7 @@ class Checkpoint:
             return None
         tensors, metadata = read_tensors(self.path)
         if json.loads(metadata.get("settings", "0")) != json.loads(json.dumps(self.settings)):
-            raise InputError(
-                f"{self.path} is an unfinished run with other settings or data; repeat those, delete it, or choose another out"
-            )
+            raise InputError(f"{self.path} is an unfinished run with other settings; repeat those, or delete it")
         return tensors, json.loads(metadata["progress"])
 
     def remove(self) -> None:

@@ -85,8 +85,8 @@ class Pool:
         close_up = whole & (random.random(views) < 0.8) & (self.face_sizes[self.largest[picture]] >= CLOSE_UPS[0])
         face = np.where(counts > 0, self.first_face[picture] + (random.random(views) * counts).astype(int), -1)
         face = np.where(close_up, self.largest[picture], face)
-        scale = np.exp(random.uniform(*np.log(SCALES), views))
-        wanted = np.exp(random.uniform(*np.log(CLOSE_UPS), views)) * side / 384
+        scale = _log_uniform(SCALES, views, random)
+        wanted = _log_uniform(CLOSE_UPS, views, random) * side / 384
         scale = np.where(close_up, np.clip(wanted / self.face_sizes[face], SCALES[0], MOST_ZOOM), scale)
         angle = np.where(random.random(views) < TILTED, random.uniform(-TILT, TILT, views), 0)
         mirror = np.where(random.random(views) < 0.5, -1, 1)
@@ -119,6 +119,10 @@ class Pool:
         return Layout(*per_tile, faces)  # type: ignore[call-arg]
 
 
+def _log_uniform(bounds: tuple[float, float], count: int, random: np.random.Generator) -> ndarray:
+    return bounds[0] * (bounds[1] / bounds[0]) ** random.random(count)
+
+
 def _decode(sample: Sample) -> tuple[Tensor, ndarray]:
     """The pixels, and a row for each face: whether it counts, its box and its landmarks."""
     pixels, scale = sample_pixels(sample), 1
@@ -143,7 +147,7 @@ def _inverse(matrices: ndarray, shifts: ndarray) -> ndarray:
 def _face_frames(points: ndarray) -> ndarray:
     eyes = points[:, :2].mean(1)
     frames = _inverse(np.stack([points[:, 1] - points[:, 0], points[:, 3:].mean(1) - eyes], 2), eyes)
-    return np.where(np.isfinite(frames).all(1, keepdims=True), frames, np.float32([0, 0, 99, 0, 0, 99]))
+    return np.where(np.isfinite(frames).all(1, keepdims=True), frames, np.array([0, 0, 99] * 2, np.float32))
 
 
 def _place(faces: ndarray, view: ndarray, to_crop: ndarray, shift: ndarray, bounds: ndarray) -> ndarray:

@@ -17,7 +17,6 @@ from tqdm import tqdm
 from facedet_torch.detectors.fcn import FCN
 from facedet_torch.detectors.network import Network
 from facedet_torch.errors import InputError, check_choice, check_range
-from facedet_torch.evaluation.ranking import Ranking
 from facedet_torch.images import read_size, sample_pixels
 from facedet_torch.structures import Dataset, Sample
 from facedet_torch.training.checkpoints import Checkpoint
@@ -30,7 +29,6 @@ SHARES = {"scenes": 0.85, "portraits": 0.1, "negatives": 0.05}  # of the tiles
 CROWDING = 0.5  # a picture is drawn as often as this power of its number of faces
 HELD_OUT_NEGATIVES = 0.3
 FALSE_FACES = 0.02  # for each held-out face-free scene, at the default threshold
-HEIGHTS = {"large": 50, "medium": 25, "all": 10}  # the least face height of each validation AP
 LOG_STEPS = 25
 SAVE_SECONDS = 30
 POOL_STEPS = 2000  # before the next part of a set that does not fit in memory is decoded
@@ -110,16 +108,10 @@ class Trainer:
     def progress(self) -> float:
         return max(self.step / self.recipe.steps, self.seconds / 60 / (self.recipe.minutes or math.inf))
 
-    def validate(self, labelled: Sequence[Dataset]) -> dict[str, float]:
-        """AP on the held-out images of the sets that label every face, by least face height."""
-        samples = [s for d in labelled if _has_all_boxes(d) for s in d.samples if _is_held_out(s, self.recipe.held_out)]
-        if not any(map(len, samples)):
-            return {}
-        detector = FCN(self.network)
-        found = [detector(sample_pixels(sample), threshold=0.02).to("cpu") for sample in samples]
-        ranking = Ranking.of(Dataset("held out", samples, "wider"), found)
-        heights = torch.cat([sample.boxes[:, 3] - sample.boxes[:, 1] for sample in samples]).numpy()
-        return {name: ranking.within(heights >= least).average_precision() for name, least in HEIGHTS.items()}
+    def held_out(self, labelled: Sequence[Dataset]) -> list[Sample]:
+        """The images that training leaves alone, of the sets that give every face a box."""
+        sets = [dataset for dataset in labelled if dataset.complete and dataset.rule in ("iou", "wider", "fddb")]
+        return [sample for dataset in sets for sample in dataset.samples if _is_held_out(sample, self.recipe.held_out)]
 
     def calibrate(self, negatives: Dataset) -> float | None:
         """The threshold that lets FALSE_FACES through for each held-out scene, if there are enough to tell."""
@@ -240,10 +232,6 @@ class Trainer:
 
 def _render(pixels: Tensor, side: int, tiles: Tensor, to_picture: Tensor, *looks: Tensor) -> Tensor:
     return apply_looks(cut_crops(pixels, tiles, to_picture, side), *looks)
-
-
-def _has_all_boxes(dataset: Dataset) -> bool:
-    return dataset.complete and dataset.rule in ("iou", "wider", "fddb")
 
 
 def _is_held_out(sample: Sample, share: float) -> bool:

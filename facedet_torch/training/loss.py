@@ -29,7 +29,7 @@ class Loss(torch.nn.Module):
             steps = range(-(NEAR // 2), NEAR // 2 + 1)
             rows += [[x, y, stride, across, start, *sizes] for y in steps for x in steps]
             start += across * across
-        self.register_buffer("anchor", anchors(torch.arange(start), side, side))
+        self.register_buffer("anchor", anchors(side, side))
         self.register_buffer("near", torch.tensor(rows))
 
     def forward(self, predictions: Tensor, faces: Tensor) -> Tensor:

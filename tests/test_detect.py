@@ -1,0 +1,301 @@
+"""`facedet detect`, as an archive would run it."""
+
+import csv
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import facedet_torch as fd
+from facedet_torch.collection import sheet
+from facedet_torch.collection.journal import Journal
+from facedet_torch.data import open_dataset
+from facedet_torch.ops.boxes import iou
+
+DETECT = [sys.executable, "-m", "facedet_torch.detect", "--device", "cpu"]
+
+
+def rows(path="faces.jsonl"):
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def box(row):
+    (face,) = row["faces"]
+    return torch.tensor(face["box"])
+
+
+@pytest.fixture
+def photos(tmp_path, portrait):
+    """Makes a folder of portraits, each of another size."""
+
+    def make(count=5):
+        (folder := tmp_path / "photos" / "box 1").mkdir(parents=True)
+        for number in range(count):
+            portrait.crop((0, 0, 300 - number % 80, 250 - number // 80)).save(folder / f"{number:04}.jpg")
+        return folder
+
+    return make
+
+
+@pytest.fixture
+def detect(command):
+    return lambda *more: command("detect", "photos", "--out", "faces.jsonl", "--device", "cpu", *more)
+
+
+def test_every_form_gives_the_same_face(command, saved_forms, portrait, device):
+    assert command("detect", next(iter(saved_forms)).parent, "--out", "faces.jsonl", "--device", device)[0] == 0
+    found, expected = {(row["path"], row["page"]): row for row in rows()}, fd.load(device="cpu")(portrait).boxes[0]
+    for path, (_, page) in saved_forms.items():
+        row = found.pop((str(path), page))
+        assert list(row) == ["path", "page", "width", "height", "faces", "error"]
+        assert (row["width"], row["height"]) == portrait.size and iou(box(row), expected) > 0.9, path.name
+    assert found and not any(row["faces"] for row in found.values())  # the blank first pages
+    assert "Zoë 얼굴" in Path("faces.jsonl").read_text("utf-8")
+
+
+def test_without_out_it_prints_a_summary(command, astronaut_path, tmp_path):
+    status, printed, _ = command("detect", astronaut_path)
+    assert status == 0 and "(512×512): 1 face\n  score 0." in printed and not list(tmp_path.iterdir())
+
+
+def test_nothing_is_skipped_silently(detect, photos):
+    folder = photos(2)
+    (folder / "cut.jpg").write_bytes((folder / "0000.jpg").read_bytes()[:3000])
+    for name in ("notes.txt", "._0000.jpg", ".DS_Store", "sidecar.XMP"):
+        (folder / name).write_text("text")
+    (folder / "loop").symlink_to(folder.parent)
+    (folder / "dangling.jpg").symlink_to("nowhere")
+    os.mkfifo(folder / "pipe")
+    Path("list.txt").write_bytes(b'\xef\xbb\xbf"photos/box 1/0001.jpg"\r\n\r\nmissing.jpg\r\n')
+    status, printed, errors = detect("--list", "list.txt", "--exclude", "*.xmp")
+    causes = {Path(row["path"]).name: row["error"] for row in rows()}
+    assert status == 1 and "5 errors" in printed and "cut.jpg" in errors and len(rows()) == 7
+    assert (
+        "truncated" in causes["cut.jpg"]
+        and "No such file" in causes["missing.jpg"]
+        and "not an image" in causes["notes.txt"]
+    )
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_sideways_scans(command, portrait, turns):
+    Image.fromarray(np.rot90(np.array(portrait), -turns)).save("scan.png")
+    assert command("detect", "scan.png", "--turns", "--out", "faces.jsonl", "--crops", "crops")[0] == 0
+    (row,) = rows()
+    left, top, right, bottom = fd.load(device="cpu")(portrait).boxes[0].round().int().tolist()
+    mask = np.zeros((250, 300))
+    mask[top:bottom, left:right] = 1
+    y, x = np.rot90(mask, -turns).nonzero()
+    assert row["turn"] == 90 * turns and box(row).tolist() == pytest.approx(
+        [x.min(), y.min(), x.max() + 1, y.max() + 1], abs=1
+    )
+    eyes = fd.load(device="cpu")(next(Path("crops").rglob("*.jpg"))).landmarks[0, :2]
+    assert (eyes - 160 * torch.tensor([[0.36, 0.42], [0.64, 0.42]])).abs().max() < 5
+
+
+def test_reduced_jpegs_give_boxes_in_the_full_image(command, portrait):
+    portrait.resize((1801, 1503)).save("large.jpg")
+    command("detect", "large.jpg", "--out", "whole.jsonl")
+    command("detect", "large.jpg", "--out", "faces.jsonl", "--min-size", 200)
+    assert (rows()[0]["width"], rows()[0]["height"]) == (1801, 1503) and iou(
+        box(rows()[0]), box(rows("whole.jsonl")[0])
+    ) > 0.85
+
+
+def test_a_cut_anywhere_resumes_to_the_same_file(detect, photos, portrait):
+    portrait.save(photos(3) / "0001.tif", save_all=True, append_images=[portrait] * 2)
+    detect()
+    whole = Path("faces.jsonl").read_bytes()
+    ends = [index + 1 for index, byte in enumerate(whole) if byte == 10]
+    for text in [whole[:cut] for cut in [*ends, *random.Random(0).sample(range(len(whole)), 6)]] + [
+        whole + b'{"pa',
+        whole[:900] + b"\0" * 4000,
+    ]:
+        Path("faces.jsonl").write_bytes(text)
+        assert detect()[0] == 0 and Path("faces.jsonl").read_bytes() == whole
+
+
+def test_changed_new_and_failed_files_are_done_again(detect, photos):
+    folder = photos(3)
+    (folder / "0003.jpg").write_text("still copying")
+    assert detect()[0] == 1
+    Image.new("L", (77, 66)).save(folder / "0001.jpg")
+    for name in ("0003.jpg", "0004.jpg"):
+        shutil.copy(folder / "0000.jpg", folder / name)
+    status, printed, _ = detect()
+    assert status == 0 and "2 done earlier" in printed
+    assert sorted((row["path"][-5], row["width"]) for row in rows()) == list(
+        zip("01234", [300, 77, 298, 300, 300], strict=True)
+    )
+
+
+def test_a_kill_while_dropping_old_rows_loses_nothing(detect, photos, monkeypatch):
+    folder = photos(3)
+    detect()
+    (folder / "0000.jpg").touch()
+    replace = Path.replace
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Path, "replace", lambda *paths: (replace(*paths), os.kill(os.getpid(), signal.SIGINT), time.sleep(5))
+        )
+        assert detect()[0] == 130
+    assert detect()[0] == 0 and sorted(row["path"][-5] for row in rows()) == list("012")
+
+
+def test_other_spellings_and_a_moved_collection_double_nothing(detect, command, photos, monkeypatch):
+    photos(2)
+    detect(Path("photos").absolute(), "./photos/box 1/0000.jpg")
+    Path("moved").mkdir()
+    for name in ("photos", "faces.jsonl", "faces.jsonl.state"):
+        Path(name).rename(Path("moved", name))
+    monkeypatch.chdir("moved")
+    assert "2 done earlier" in detect()[1] and len(rows()) == 2
+
+
+def test_what_is_not_ours_is_refused(detect, command, photos):
+    photo = photos(2) / "0000.jpg"
+    detect()
+    before = Path("faces.jsonl").read_bytes(), photo.read_bytes()
+    assert "was made with threshold" in detect("--threshold", 0.9)[2]
+    assert "was made with model" in detect("--model", "cnn")[2]
+    assert "exists" in command("detect", "photos", "--out", photo)[2] and "exists" in detect("--csv", photo)[2]
+    assert (
+        "two outputs" in detect("--csv", "a", "--coco", "A")[2] and "two outputs" in detect("--coco", "faces.jsonl")[2]
+    )
+    with Journal(Path("busy.jsonl"), {}):
+        assert "in use by another run" in command("detect", "photos", "--out", "busy.jsonl")[2]
+    assert before == (Path("faces.jsonl").read_bytes(), photo.read_bytes())
+    for edited in (before[0].replace(b"0000", b"0009"), before[0].splitlines(True)[1], before[0] * 2):
+        Path("faces.jsonl").write_bytes(edited)
+        assert "edited" in detect()[2] and Path("faces.jsonl").read_bytes() == edited
+
+
+def test_killed_three_times_and_out_of_disk(detect, photos):
+    photos(1200)
+    detect()
+    job, out = [*DETECT, "photos", "--out", "killed.jsonl"], Path("killed.jsonl")
+    for _ in range(3):
+        size = out.stat().st_size if out.exists() else 0
+        with subprocess.Popen(job) as process:
+            while process.poll() is None and not (out.exists() and out.stat().st_size > size):
+                time.sleep(0.01)
+            time.sleep(random.random() * 0.3)
+            process.kill()
+    full = subprocess.run(["bash", "-c", 'ulimit -f 300; exec "$@"', "-", *job], capture_output=True, text=True)
+    assert full.returncode == 2 and full.stderr.count("\n") == 1 and len(rows_in(out)) < 1200
+    assert subprocess.run(job).returncode == 0 and out.read_bytes() == Path("faces.jsonl").read_bytes()
+
+
+def rows_in(path):
+    return path.read_bytes().splitlines() if path.exists() else []
+
+
+def test_exports_keep_awkward_names_apart_and_as_text(command, portrait, monkeypatch):
+    names = [
+        "a.jpg",
+        "a.png",
+        "A.jpg",
+        "=1+1.png",
+        '<img src=x>&".png',
+        "x" * 240 + ".png",
+        os.fsdecode(b"\xe9\x01.png"),
+    ]
+    for name in names:
+        portrait.save(name)
+    Path("broken.jpg").touch()
+    monkeypatch.setattr(sheet, "PER_PAGE", 5)
+    outputs = "--out faces.jsonl --csv f.csv --coco f.json --voc out --drawn out --crops out --sheet out".split()  # noqa: SIM905
+    for inputs in ([*names, "broken.jpg"], ["."]):  # the second run must not take our outputs for inputs
+        assert command("detect", *inputs, *outputs)[0] == 1 and len(rows()) == 8
+    assert [len(list(Path("out").rglob(pattern))) for pattern in ("*.xml", "*-drawn.jpg", "*-face1.jpg", "*.jpg")] == [
+        7,
+        7,
+        7,
+        21,
+    ]
+    assert "'=1+1.png" in [line[0] for line in csv.reader(Path("f.csv").read_text("utf-8").splitlines())]
+    assert names[4] in {ElementTree.parse(path).findtext("filename") for path in Path("out").rglob("*.xml")}
+    pages = Path("out/index.html").read_text("utf-8") + Path("out/page-2.html").read_text("utf-8")
+    assert (
+        "<img src=x>" not in pages and pages.count("<figure>") == 8 and pages.index("broken.jpg") < pages.index("a.png")
+    )
+
+
+def test_exports_read_back_and_corrections_are_kept(detect, photos, portrait):
+    folder = photos(2)
+    Image.new("RGB", (64, 64)).save(folder / "pages.tif", save_all=True, append_images=[portrait])
+    outputs = "--csv", "f.csv", "--coco", "f.json", "--voc", "voc"
+    assert detect(*outputs)[0] == 0
+    expected = torch.stack([box(row) for row in rows() if row["faces"]])
+    for source in ("f.csv", "f.json", "voc"):
+        samples = open_dataset(source).samples
+        assert len(samples) == 4 and any(sample.name.endswith("pages.tif#page=1") and len(sample) for sample in samples)
+        torch.testing.assert_close(torch.cat([sample.boxes for sample in samples]), expected, rtol=0, atol=0.51)
+    Image.new("L", (9, 9)).save(folder / "0000.jpg")
+    assert detect(*outputs)[0] == 0 and len(list(Path("voc").rglob("*.xml"))) == 4
+    Path("f.json").write_text("corrected")
+    assert "edited" in detect(*outputs)[2] and Path("f.json").read_text() == "corrected"
+
+
+def test_the_labelling_loop(detect, command, photos):
+    """Detect, export, correct, evaluate by tag, fine-tune, and detect with the result."""
+    photos(6)
+    detect("--coco", "found.json")
+    coco = json.loads(Path("found.json").read_text())
+    for annotation in coco["annotations"]:  # as CVAT returns them
+        annotation["attributes"] = {"occluded": False, "faded": annotation["id"] <= 2}
+    coco["annotations"][0]["bbox"] = [0, 150, 60, 60]
+    Path("corrected.json").write_text(json.dumps(coco))
+    arguments = "experiment=unconstrained", "datasets=corrected.json", "models=[fcn,faces.jsonl]", "hydra.run.dir=run"
+    assert command("evaluate", *arguments)[0] == 0
+    with Path("run/results.csv").open() as file:
+        values = {(row["model"], row["subset"], row["metric"]): float(row["value"]) for row in csv.DictReader(file)}
+    assert values["fcn", "faded", "recall"] == values["faces", "faded", "recall"] == 0.5
+    arguments = (
+        "model=fcn",
+        "faces=corrected.json",
+        "model.training.steps=3",
+        "out=own.safetensors",
+        "hydra.run.dir=run",
+    )
+    assert command("train", *arguments)[0] == 0 and Path("run/loss.png").exists()
+    assert "fine-tuned" in fd.load("own.safetensors").training_data
+    assert "6 faces" in command("detect", "photos", "--model", "own.safetensors")[1]
+
+
+def test_ray_loses_a_worker_and_no_row(detect, photos, monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on Linux too, this keeps Ray on loopback
+    ray = pytest.importorskip("ray")
+    # Even with the dashboard and the statistics off, this server asks cloud metadata services where it runs.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+    from ray.cluster_utils import Cluster
+
+    photos(600)
+    detect()
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    try:
+        second = cluster.add_node(**node)
+        out = Path("ray.jsonl")
+        with subprocess.Popen([*DETECT, "photos", "--out", out, "--ray", cluster.address]) as job:
+            while job.poll() is None and not rows_in(out):
+                time.sleep(0.01)
+            assert len(rows_in(out)) < 600
+            cluster.remove_node(second, allow_graceful=False)
+            assert job.wait(300) == 0
+        assert out.read_bytes() == Path("faces.jsonl").read_bytes()
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
