@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from table import markdown
 
 import facedet_torch as fd
 from facedet_torch.devices import choose_device, describe
@@ -35,7 +36,7 @@ def photo():
 def timed(benchmark, device):
     """Time `work`, which handles `amount` of some `unit`. A row with `rival=True` is what its group must beat."""
 
-    def run(work, group, label, amount, unit, rival=False, rounds=None):
+    def run(work, group, label, amount, unit, rival=False, rounds=None, warm=True, limit=None):
         def whole():
             work()
             if device.type != "cpu":
@@ -43,8 +44,9 @@ def timed(benchmark, device):
 
         benchmark.group = group
         benchmark.extra_info.update(label=label, amount=amount, unit=unit, rival=rival, device=describe(device))
+        benchmark.extra_info["limit"] = limit
         if rounds:
-            benchmark.pedantic(whole, rounds=rounds, warmup_rounds=1)
+            benchmark.pedantic(whole, rounds=rounds, warmup_rounds=int(warm))
         else:
             whole()
             benchmark(whole)
@@ -53,12 +55,5 @@ def timed(benchmark, device):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    rows = [row for row in config._benchmarksession.benchmarks if row.stats and row.stats.data]
-    rates = {row: row.extra_info["amount"] / row.stats.median for row in rows}
-    terminalreporter.section("medians, and the ratio to the group's fastest rival")
-    for row in sorted(rows, key=lambda row: row.group):
-        rivals = [rates[other] for other in rows if other.group == row.group and other.extra_info["rival"]]
-        ratio = f"{rates[row] / max(rivals):6.2f}×" if rivals else ""
-        info = row.extra_info
-        rate = f"{rates[row]:>15,.1f} {info['unit']}/s"
-        terminalreporter.line(f"{row.group:34} {info['label']:30} {row.stats.median * 1e3:9.2f} ms {rate:28} {ratio}")
+    rows = [row.as_dict(include_data=False) for row in config._benchmarksession.benchmarks if row.stats.data]
+    terminalreporter.line(markdown(rows))

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from limits import network_limit
 
 import facedet_torch as fd
 from facedet_torch.detectors.peers import YUNET_FILE
@@ -67,6 +68,8 @@ CONTENDERS = {"fcn": ours, "YuNet, OpenCV": opencv, "YuNet, ONNX Runtime": onnx_
 @pytest.mark.parametrize("label", CONTENDERS)
 @pytest.mark.parametrize("size", SIZES, ids=str)
 def test_one_image(timed, photo, device, request, size, label):
+    if label != "fcn" and device.type != "cpu":
+        pytest.skip("the peers run on the CPU")
     detect = CONTENDERS[label](device, request)
     if size == "changing":
         draw = random.Random(0)
@@ -75,7 +78,10 @@ def test_one_image(timed, photo, device, request, size, label):
         timed(work, "faces, a new size each call", label, 20, "images", rival=label != "fcn", rounds=7)
     else:
         image = photo(*size)
-        timed(lambda: detect(image), f"faces {size[0]}×{size[1]}", label, 1, "images", rival=label != "fcn")
+        limit = network_limit(detect, *size, device) if label == "fcn" else None
+        timed(
+            lambda: detect(image), f"faces {size[0]}×{size[1]}", label, 1, "images", rival=label != "fcn", limit=limit
+        )
 
 
 @pytest.mark.parametrize("backend", ["fused", "torch"])
@@ -92,6 +98,7 @@ def test_batch_on_the_device(timed, photo, device, count, backend):
         count,
         "images",
         rival=backend == "torch",
+        limit=count * network_limit(detector, 640, 480, device),
     )
 
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from limits import scan_limit
 
 import facedet_torch as fd
 from facedet_torch.detectors import shipped
@@ -67,7 +68,17 @@ def test_baseline(timed, image):
 def test_model(timed, image, device, name):
     detector = fd.load(name, device)
     count = window_count(image, detector.classifier.size)
-    timed(lambda: detector.score_maps(image), group(image, "both"), name, count, "windows", rounds=rounds(image))
+    if image.numel() > 1e6 and not image.is_cuda and name in ("mlp", "cnn"):
+        pytest.skip("slow, at the rate that it has on the smaller image")
+    timed(
+        lambda: detector.score_maps(image),
+        group(image, "both"),
+        name,
+        count,
+        "windows",
+        rounds=rounds(image),
+        limit=scan_limit(name, count, device),
+    )
 
 
 @pytest.mark.parametrize("backend", ["fused", "torch"])

@@ -94,7 +94,8 @@ def test_threads_forks_and_pickles(name, astronaut):
 
 def test_importing_is_light():
     heavy = "hydra", "matplotlib", "kornia", "numba", "triton", "sklearn", "torchvision"
-    code = f"import sys, facedet_torch, torch; print([m for m in {heavy} if m in sys.modules], torch.cuda.is_initialized())"
+    code = "import sys, facedet_torch, torch\n"
+    code += f"print([m for m in {heavy} if m in sys.modules], torch.cuda.is_initialized())"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[] False\n"
 
 
