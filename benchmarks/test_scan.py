@@ -87,13 +87,7 @@ def test_model(timed, image, device, name):
 def test_preprocessing(timed, image, device, preprocessing, backend):
     detector = fd.load("correlation", device, preprocessing=preprocessing, backend=backend)
     label = f"correlation, {backend}"
-    timed(
-        lambda: detector.score_maps(image),
-        group(image, preprocessing),
-        label,
-        window_count(image, 20),
-        "windows",
-    )
+    timed(lambda: detector.score_maps(image), group(image, preprocessing), label, window_count(image, 20), "windows")
 
 
 @pytest.mark.parametrize("image", [(640, 480)], indirect=True, ids=["640x480"])

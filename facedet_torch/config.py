@@ -52,23 +52,28 @@ def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> Non
             _fail(error)
 
     try:
-        sys.argv[1:] = map(_quoted, sys.argv[1:])
+        sweeps = bool({"-m", "--multirun"} & set(sys.argv))
+        sys.argv[1:] = [_quoted(argument, sweeps) for argument in sys.argv[1:]]
         _check_overrides(config_name, sys.argv[1:])
     except (InputError, HydraException, OmegaConfBaseException) as error:
         _fail(error)
     hydra.main(f"pkg://{PACKAGE}", config_name, version_base="1.3")(job)()
 
 
-def _quoted(argument: str) -> str:
+def _quoted(argument: str, sweeps: bool) -> str:
     """Hydra would refuse a path with an accent or a bracket, and read the folder 1920.10 as 1920.1."""
-    if match := PATH_SETTING.fullmatch(argument):
-        return f"{match[1]}={QuotedString(match[2], Quote.single).with_quotes()}"
-    return argument
+    if not (match := PATH_SETTING.fullmatch(argument)):
+        return argument
+    paths = match[2].split(",") if sweeps and not Path(match[2]).exists() else [match[2]]
+    return f"{match[1]}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
 
 
 def _check_overrides(config_name: str, arguments: list[str]) -> None:
     """Compose once beforehand, since Hydra's own messages run to many lines."""
     overrides = [argument for argument in arguments if "=" in argument and not argument.startswith("-")]
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if "=" not in argument and not argument.startswith(("-", "~")) and not before.startswith("-"):
+            raise InputError(f"settings are written key=value, and {argument} is not; see --help")
     single = []
     for text in overrides:
         try:

@@ -9,6 +9,7 @@ import sqlite3
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -42,10 +43,7 @@ SHOWN_ERRORS = 10
 def parser() -> argparse.ArgumentParser:
     description = "Find the faces in images, PDFs and videos, in files and in folders at any depth."
     top = argparse.ArgumentParser(
-        "facedet detect",
-        description=description,
-        epilog=EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        "facedet detect", description=description, epilog=EPILOG, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = top.add_argument_group("input").add_argument
     add("paths", nargs="*", metavar="PATH", help="files and folders; hidden files in a folder are passed over")
@@ -66,23 +64,13 @@ def parser() -> argparse.ArgumentParser:
         help="the resolution of PDF pages (default: %(default)s)",
     )
     add = top.add_argument_group("output").add_argument
-    add(
-        "--out",
-        type=Path,
-        metavar="FILE",
-        help="a JSON line for each image; without it, a summary is printed",
-    )
+    add("--out", type=Path, metavar="FILE", help="a JSON line for each image; without it, a summary is printed")
     add("--csv", type=Path, metavar="FILE", help="a row for each face")
     add("--coco", type=Path, metavar="FILE", help="COCO JSON, for a labelling tool")
     add("--voc", type=Path, metavar="DIR", help="Pascal VOC XML, a file for each image")
     add("--drawn", type=Path, metavar="DIR", help="copies with the faces marked")
     add("--crops", type=Path, metavar="DIR", help="each face, upright and aligned")
-    add(
-        "--sheet",
-        type=Path,
-        metavar="DIR",
-        help="an HTML contact sheet, most doubtful first; open DIR/index.html",
-    )
+    add("--sheet", type=Path, metavar="DIR", help="an HTML contact sheet, most doubtful first; open DIR/index.html")
     add = top.add_argument_group("detection").add_argument
     add("--model", default="fcn", help="a model's name or file (default: %(default)s)")
     add(
@@ -99,20 +87,10 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--max-size", type=float, metavar="PX", help="the largest face")
     add("--max-faces", type=int, default=MAX_FACES, metavar="N", help="in one image (default: %(default)s)")
-    add(
-        "--turns",
-        action="store_true",
-        help="try the four quarter turns, for sideways scans; four times the work",
-    )
+    add("--turns", action="store_true", help="try the four quarter turns, for sideways scans; four times the work")
     add = top.add_argument_group("hardware").add_argument
     add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps (default: %(default)s)")
-    add(
-        "--workers",
-        type=int,
-        default=torch.get_num_threads(),
-        metavar="N",
-        help="threads (default: %(default)s)",
-    )
+    add("--workers", type=int, default=torch.get_num_threads(), metavar="N", help="threads (default: %(default)s)")
     add("--ray", metavar="ADDRESS", help="run on a Ray cluster, whose nodes see the files at the same paths")
     add("--peers-root", metavar="DIR", help="the folder with YuNet's file, for --model yunet")
     return top
@@ -130,34 +108,19 @@ def detect(arguments: argparse.Namespace, out: Path) -> int:
     with Journal(out, {"model": _fingerprint(detector)} | asdict(options)) as journal:
         exports.check(journal)
         paths = itertools.chain(arguments.paths, read_list(arguments.list) if arguments.list else ())
-        count = journal.plan(
-            tqdm(walk(paths, arguments.exclude), "listing", unit=" files", leave=False, disable=None, delay=1)
-        )
-        use_ray = arguments.ray and count
-        finished = (
-            on_ray(scanner, journal.pending(), arguments.ray, arguments.device)
-            if use_ray
-            else on_threads(scanner, journal.pending())
-        )
-        problems, failed = [], 0
-        with closing(finished):  # type: ignore[type-var]
-            for item, rows in tqdm(
-                finished,
-                "detecting",
-                count,
-                unit=" files",
-                leave=False,
-                disable=None,
-                delay=1,
-                smoothing=0.02,
-            ):
+        inputs = itertools.filterfalse(exports.is_output, walk(paths, arguments.exclude))
+        count = journal.plan(_progress(inputs, "listing"), arguments.exclude)
+        if arguments.ray and count:
+            finished = on_ray(scanner, journal.pending(), arguments.ray, arguments.device)
+        else:
+            finished = on_threads(scanner, journal.pending())
+        with closing(finished):
+            for item, rows in _progress(finished, "detecting", count):
                 journal.add(item, rows)
-                for row in rows:
-                    if not arguments.out:
-                        tqdm.write(_describe(row, len(rows) > 1))
-                    elif row["error"] and (failed := failed + 1) <= SHOWN_ERRORS:
-                        problems.append(_describe(row, len(rows) > 1))
+                for row in () if arguments.out else rows:
+                    tqdm.write(_describe(row, len(rows) > 1))
         journal.commit()
+        problems = [_describe(row, row["page"] > 0) for row in journal.errors(SHOWN_ERRORS) if arguments.out]
         unexported = exports.write(journal, options.pdf_dpi, arguments.workers)
         files, images, faces, errors = journal.totals()
     summary = f"{_many(faces, 'face')} in {_many(images, 'image')} from {_many(files, 'file')}"
@@ -169,6 +132,10 @@ def detect(arguments: argparse.Namespace, out: Path) -> int:
         print(problem, file=sys.stderr)
     print(summary + (f" Rows: {arguments.out}" if arguments.out else ""))
     return int(bool(errors or unexported))
+
+
+def _progress(items: Iterable, doing: str, total: int | None = None) -> tqdm:
+    return tqdm(items, doing, total, unit=" files", leave=False, disable=None, delay=1, smoothing=0.02)
 
 
 def _check(arguments: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 
 from facedet_torch.config import run_command
 from facedet_torch.detectors.store import read_tensors, save
@@ -20,6 +21,8 @@ def train(settings: dict[str, Any]) -> None:
     name, device = settings["model"]["name"], choose_device(settings["device"])
     folder = Path(HydraConfig.get().runtime.output_dir)
     out = Path(settings["out"] or folder / f"{name}.safetensors").expanduser()
+    if settings["out"] and HydraConfig.get().mode == RunMode.MULTIRUN:
+        raise InputError("the jobs of a sweep would overwrite one another's `out`; without it, each has its own folder")
     if out.exists():  # a mistyped `out` must not cost someone a file
         try:
             read_tensors(out)

@@ -116,7 +116,7 @@ class Windows:
         return Projection(columns[2:], columns[0], columns[1])
 
     def lookup(self, table: Tensor) -> Tensor:
-        """(N,): the sum of table[position, level] over each window, for a (size², 256) table."""
+        """(N,): the sum of table[position, level] over each window, for a table of up to 256 levels."""
         return self.kernels.lookup(*self._arguments, table)
 
     def dense(

@@ -108,6 +108,8 @@ def test_training_resumes_to_the_same_model(command, own_data, monkeypatch):
         ("evaluate models=[a(b]", "quote"),
         ("evaluate test.easy=faces.csv", "faces.csv, line 2"),
         ("evaluate device=cuda:99", "needs a CUDA GPU"),
+        ("evaluate unconstrained", "key=value"),
+        ("train -m model=pca,snow out=m.safetensors", "overwrite"),
         ("train model=snwo", "'snwo'; choose from"),
         ("train model=pca out=notes.txt", "not a model file"),
         ("train model=fcn", "set data_root"),

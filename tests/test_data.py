@@ -57,6 +57,8 @@ def test_tables_as_spreadsheets_save_them(write, text):
         ("a.jpg;1;2;3;4;5", "line 2: 6 cells"),
         ("a.jpg;1;2;0;4", "line 2: the box has no area"),
         ("a.jpg;1,234;2;3;4", "line 2: x is '1,234', a fraction or thousands"),
+        ("a.jpg;1.060;2;3;4", "a fraction or thousands"),
+        ("gone/only.jpg;1;2;3;4", "no image gone/only.jpg"),
         ("c.jpg;1;2;3;4", "line 2: no image c.jpg"),
         ("b.jpg;1;2;3;4", "b.jpg could be"),
         ("z/only.jpg;1;2;3;4", "no image z/only.jpg"),
@@ -201,3 +203,26 @@ def test_alignment_puts_the_eyes_at_the_quarters(write, astronaut_path, astronau
     table = "image,left_x,left_y,right_x,right_y\na.jpg,215,115,245,115"
     samples = open_dataset(write({"a.jpg": astronaut_path.read_bytes(), "a.csv": table})).samples
     assert torch.equal(face_crops(samples, 60, 3)[0, 0], to_grey(astronaut)[97:163, 197:263])
+
+
+def test_columns_of_other_tools(write):
+    header = "filename,class,xmin,ymin,xmax,ymax,ignore,hat,page,error"
+    rows = "a.jpg,face,1,2,3,4,1.0,n/a,7,no\na.jpg,car,1,2,3,4,0,0,7,no\na.jpg,face,5,6,7,8,0.0,WAHR,7,no"
+    (sample,) = open_dataset(write({"a.csv": f"{header}\n{rows}", "a.jpg": None})).samples
+    assert (sample.name, sample.ignored.tolist(), sample.tags["hat"].tolist()) == (
+        "a.jpg",
+        [True, False],
+        [False, True],
+    )
+    with pytest.raises(InputError, match="in pixels"):
+        open_dataset(write({"a.csv": "image,x,y,w,h\na.jpg,.1,.1,.5,.5"}))
+
+
+def test_labels_for_another_size_are_refused(write):
+    coco = {
+        "images": [{"id": 1, "file_name": "a.jpg", "width": 50, "height": 100}],
+        "categories": [],
+        "annotations": [],
+    }
+    with pytest.raises(InputError, match="50×100, but upright it is 100×50"):
+        open_dataset(write({"a.json": json.dumps(coco), "a.jpg": None}))

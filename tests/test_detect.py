@@ -176,7 +176,12 @@ def test_what_is_not_ours_is_refused(detect, command, photos):
     with Journal(Path("busy.jsonl"), {}):
         assert "in use by another run" in command("detect", "photos", "--out", "busy.jsonl")[2]
     assert before == (Path("faces.jsonl").read_bytes(), photo.read_bytes())
-    for edited in (before[0].replace(b"0000", b"0009"), before[0].splitlines(True)[1], before[0] * 2):
+    for edited in (
+        before[0].replace(b"0000", b"0009"),
+        before[0].splitlines(True)[1],
+        before[0] * 2,
+        before[0][:-3] + b"}\n",
+    ):
         Path("faces.jsonl").write_bytes(edited)
         assert "edited" in detect()[2] and Path("faces.jsonl").read_bytes() == edited
 
@@ -299,3 +304,37 @@ def test_ray_loses_a_worker_and_no_row(detect, photos, monkeypatch):
     finally:
         ray.shutdown()
         cluster.shutdown()
+
+
+def test_exports_follow_the_settings(detect, command, photos):
+    photos(2)
+    detect("--threshold=-inf", "--max-faces", 5, "--crops", "photos/crops")
+    assert "another job" in command("detect", "photos", "--crops", "photos/crops")[2]
+    Path("faces.jsonl").unlink()
+    assert detect("--crops", "photos/crops")[0] == 0 and len(list(Path("photos/crops").rglob("*.jpg"))) == 2
+    assert "from 2 files" in command("detect", "photos", "--crops", "photos/crops")[1]
+
+
+def test_errors_that_no_longer_apply_go_and_good_pages_stay(detect, command, photos, portrait):
+    (photos(1) / "notes.txt").write_text("text")
+    portrait.save("book.tif", save_all=True, append_images=[portrait])
+    os.truncate("book.tif", Path("book.tif").stat().st_size - 9000)
+    assert "3 errors" in detect("book.tif", "late")[1]
+    Path("late").mkdir()
+    Path("book.tif").unlink()
+    detect("book.tif", "late", "--exclude", "*.txt")
+    assert [(row["path"][-8:], row["page"], len(row["faces"])) for row in rows()] == [
+        ("0000.jpg", 0, 1),
+        ("book.tif", 0, 1),
+        ("book.tif", 1, 0),
+    ]
+
+
+def test_namesakes_seen_from_other_folders_keep_their_rows(command, portrait, monkeypatch, tmp_path):
+    for number in (1, 2):
+        (folder := tmp_path / f"box{number}").mkdir()
+        portrait.crop((0, 0, 300 - number, 250)).save(folder / "1.jpg")
+        monkeypatch.chdir(folder)
+        command("detect", ".", "--out", "../faces.jsonl")
+        (folder / "1.jpg").unlink()
+    assert [row["width"] for row in rows("../faces.jsonl")] == [299, 298]

@@ -98,3 +98,10 @@ def test_unreadable_files_name_the_cause(tmp_path, astronaut_path):
 
 def test_a_jpeg_is_decoded_reduced(astronaut_path):
     assert [(page.size, page.read(4).shape) for page in pages(astronaut_path)] == [((512, 512), (3, 128, 128))]
+
+
+def test_hot_pixels_do_not_darken_a_float_scan(tmp_path):
+    levels = np.full((100, 100), 0.6, np.float32)
+    levels[0, :3] = np.inf, 5, np.nan
+    Image.fromarray(levels).save(tmp_path / "a.tif")
+    assert fd.read_image(tmp_path / "a.tif")[0, 0, :4].tolist() == [255, 255, 0, 153]

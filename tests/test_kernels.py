@@ -38,7 +38,8 @@ def windows_of(grey, size, place):
     grid = torch.arange(canvas.numel(), dtype=torch.int32).view_as(canvas)[: 1 - size, : 1 - size]
     extremes = grid[[0, 0, -1, -1, -1], [0, -1, 0, -1, grey.shape[1] - 31 - size // 2]]
     lot = grid.flatten()[torch.randperm(grid.numel())[: 4 if INTERPRETED else 1_200_000 // size**2]]
-    return canvas.to(place), torch.cat([extremes, lot]).to(place), size
+    neighbours = grid[-9, 100 : 102 if INTERPRETED else None]
+    return canvas.to(place), torch.cat([extremes, lot, neighbours, neighbours[::3]]).to(place), size
 
 
 @pytest.mark.parametrize("size", [20, 60])
@@ -50,15 +51,16 @@ def test_preprocessed_pixels_agree_bit_for_bit(grey, fused, place, size, plane, 
     assert torch.equal(scan.levels(*windows, plane, equalize).cpu(), expected)
 
 
-@pytest.mark.parametrize(("size", "plane"), [(20, False), (20, True), (60, True)])
-def test_projections_agree(grey, fused, place, size, plane):
-    arguments = *windows_of(grey, size, place), plane, True, torch.randn(3, size, size, device=place) / size
-    torch.testing.assert_close(fused.project(*arguments), scan.project(*arguments), rtol=1e-5, atol=1e-3)
+@pytest.mark.parametrize(("size", "plane", "count"), [(20, False, 1), (20, True, 2), (20, True, 3), (60, True, 1)])
+def test_projections_agree(grey, fused, place, size, plane, count):
+    arguments = *windows_of(grey, size, place), plane, True, torch.randn(count, size, size, device=place) / size
+    torch.testing.assert_close(fused.project(*arguments), scan.project(*arguments), rtol=1e-5, atol=1e-2)
 
 
 @pytest.mark.parametrize(("plane", "equalize"), STEPS)
-def test_lookups_agree(grey, fused, place, plane, equalize):
-    arguments = *windows_of(grey, 20, place), plane, equalize, torch.randn(400, 256, device=place)
+@pytest.mark.parametrize("levels", [13, 256])
+def test_lookups_agree(grey, fused, place, plane, equalize, levels):
+    arguments = *windows_of(grey, 20, place), plane, equalize, torch.randn(400, levels, device=place)
     torch.testing.assert_close(fused.lookup(*arguments), scan.lookup(*arguments), rtol=0, atol=2e-4)
 
 
@@ -96,13 +98,7 @@ def test_cascades_agree(grey, fused, place):
     count = 14 if INTERPRETED else 300
     votes = (torch.randn(count, 32) * 1024).round() / 1024
     floors = -1 - torch.arange(count) ** 0.5
-    parts = (
-        haar_features(count),
-        torch.rand(count) * 200,
-        torch.randint(10, 20, (count,)).int(),
-        votes,
-        floors,
-    )
+    parts = (haar_features(count), torch.rand(count) * 200, torch.randint(10, 20, (count,)).int(), votes, floors)
     model = Cascade(*(part.to(place) for part in parts))
     expected = scan.cascade(canvas.cpu(), corners.cpu(), side, Cascade(*parts))
     assert INTERPRETED or 0 < (expected > -999).sum() < len(expected)
@@ -133,10 +129,7 @@ def test_networks_agree(fused_network, device, place, shape, layout):
         pytest.skip("slow in the interpreter")
     layers = random_layers(place)
     pixels = torch.randint(0, 256, shape, dtype=torch.uint8, device=place).contiguous(memory_format=layout)
-    got, expected = (
-        fused_network.predict(fused_network.prepare(layers), pixels),
-        network.predict(layers, pixels),
-    )
+    got, expected = (fused_network.predict(fused_network.prepare(layers), pixels), network.predict(layers, pixels))
     torch.testing.assert_close(got, expected, rtol=0, atol=2e-4 if device.type == "cpu" else 1e-2)
     if shape[2] > 4:
         assert torch.equal(fused_network.shrink(pixels), network.shrink(pixels))

@@ -108,3 +108,16 @@ def test_another_tools_output_is_read(tmp_path):
         (tmp_path / "t.jsonl").write_text(text)
         with pytest.raises(InputError, match=message):
             read_detections(tmp_path / "t.jsonl", "t", dataset)
+
+
+def test_rows_of_namesakes_in_other_folders_are_not_taken(tmp_path):
+    dataset = Dataset("d", [sample(0, name="box1/1.jpg"), sample(0, name="box1/2.jpg")])
+    rows = [
+        {"path": f"s/{name}", "faces": [{"box": [0, 0, 9, 9], "score": n}]}
+        for n, name in enumerate(["box2/1.jpg", "box1/1.jpg", "box2/2.jpg"])
+    ]
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert [found.scores.tolist() for found in read_detections(tmp_path / "t.jsonl", "t", dataset)[0].detections] == [
+        [1],
+        [],
+    ]

@@ -10,16 +10,12 @@ from triton.compiler import ASTSource  # noqa: E402
 from facedet_torch.kernels import cuda, network_cuda  # noqa: E402
 
 SCAN = {"canvas": "*u8", "corners": "*i32", "weights": "*fp32", "out": "*fp32"}
-BOTH = {"plane": True, "equalize": True, "group": 8, "size": 20, "lanes": 512, "dots": 2}
+BOTH = {"plane": True, "equalize": True, "group": 8, "size": 20, "lanes": 512, "columns": 2}
 LAYER = {"weight": "*fp16", "bias": "*fp32", "out": "*fp16", "channels": 48, "lanes": 64, "block": 128}
 CASES = {
     "project": (cuda.scan_kernel, SCAN | BOTH | {"mode": "project"}, 1),
     "lookup": (cuda.scan_kernel, SCAN | BOTH | {"mode": "lookup"}, 1),
-    "levels": (
-        cuda.scan_kernel,
-        SCAN | BOTH | {"mode": "levels", "out": "*u8", "size": 60, "lanes": 4096},
-        4,
-    ),
+    "levels": (cuda.scan_kernel, SCAN | BOTH | {"mode": "levels", "out": "*u8", "size": 60, "lanes": 4096}, 4),
     "resample": (
         cuda.resample_kernel,
         {"image": "*u8", "table": "*i64", "spans": "*i64", "canvas": "*u8", "subpixels": 256},

@@ -45,19 +45,9 @@ class AdaBoost(Classifier, name="adaboost"):
         check_range("pool", pool, 1, 100_000, whole=True)
         check_range("shrinkage", shrinkage, 1e-3, 1)
         check_range("miss", miss, 0, 0.5)
-        self.variant, self.learners, self.pool, self.shrinkage, self.miss = (
-            variant,
-            learners,
-            pool,
-            shrinkage,
-            miss,
-        )
+        self.variant, self.learners, self.pool, self.shrinkage, self.miss = (variant, learners, pool, shrinkage, miss)
         empty = Cascade(
-            torch.zeros(0, 2, 5).int(),
-            torch.zeros(0),
-            torch.zeros(0).int(),
-            torch.zeros(0, BINS),
-            torch.zeros(0),
+            torch.zeros(0, 2, 5).int(), torch.zeros(0), torch.zeros(0).int(), torch.zeros(0, BINS), torch.zeros(0)
         )
         for name, buffer in empty._asdict().items():
             self.register_buffer(name, buffer)

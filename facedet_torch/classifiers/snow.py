@@ -75,9 +75,8 @@ class SNoW(Classifier, name="snow"):
 
     def pictures(self) -> dict[str, Tensor]:
         table = self._table().sign()
-        vote = (table * torch.linspace(-1, 1, 256, device=table.device)).sum(1)
+        vote = (table * torch.linspace(-1, 1, self.levels, device=table.device)).sum(1)
         return {"bright or dark votes for a face": vote.view(self.size, self.size)}
 
     def _table(self) -> Tensor:
-        table = (self.weights[:, 0] - self.weights[:, 1]).view(-1, self.levels)
-        return table if self.levels == 256 else table[:, torch.arange(256, device=table.device) * self.levels // 256]
+        return (self.weights[:, 0] - self.weights[:, 1]).view(-1, self.levels)

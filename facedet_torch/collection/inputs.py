@@ -29,7 +29,8 @@ def read_list(path: str) -> Iterator[str]:
 def walk(paths: Iterable[str], exclude: Sequence[str] = ()) -> Iterator[Input]:
     """Every file, in a fixed order. What cannot be reached comes with an error, and is never dropped."""
     for path in paths:
-        yield from _visit(path, (), exclude)
+        if not is_excluded(Path(path).name, exclude):
+            yield from _visit(path, (), exclude)
 
 
 def stamp_of(status: os.stat_result) -> str:
@@ -45,7 +46,9 @@ def _visit(path: str, ancestors: tuple[tuple[int, int], ...], exclude: Sequence[
         if (identity := (status.st_dev, status.st_ino)) in ancestors:
             return  # a link back to a folder that is being read
         with os.scandir(path) as entries:
-            children = sorted(entry.path for entry in entries if _is_wanted(entry.name, exclude))
+            children = sorted(
+                entry.path for entry in entries if not (entry.name[0] == "." or is_excluded(entry.name, exclude))
+            )
     except (OSError, ValueError) as error:
         yield Input(path, _absolute(path.replace("\0", "")), "", getattr(error, "strerror", None) or str(error))
         return
@@ -53,10 +56,8 @@ def _visit(path: str, ancestors: tuple[tuple[int, int], ...], exclude: Sequence[
         yield from _visit(child, (*ancestors, identity), exclude)
 
 
-def _is_wanted(name: str, exclude: Sequence[str]) -> bool:
-    return not name.startswith(".") and not any(
-        fnmatch.fnmatchcase(name.lower(), pattern.lower()) for pattern in exclude
-    )
+def is_excluded(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
 
 
 def _absolute(path: str) -> str:

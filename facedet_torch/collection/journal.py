@@ -5,17 +5,19 @@ before the rows are appended, so the output is always a prefix of what the state
 journal checks one against the other, forgets files whose rows are not whole, and cuts off the stump.
 """
 
+import hashlib
+import itertools
 import json
 import os
 import shutil
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from facedet_torch.collection.inputs import Input
+from facedet_torch.collection.inputs import Input, is_excluded
 from facedet_torch.errors import InputError
 from facedet_torch.records import Row, json_line
 
@@ -23,7 +25,7 @@ FORMAT = 1
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS settings (json TEXT);
 CREATE TABLE IF NOT EXISTS done (
-    shown BLOB, absolute BLOB, stamp TEXT, length INTEGER, checksum INTEGER,
+    shown BLOB, absolute BLOB, nearby BLOB, stamp TEXT, length INTEGER, checksum INTEGER,
     pages INTEGER, faces INTEGER, errors INTEGER, stale INTEGER DEFAULT 0);
 CREATE INDEX IF NOT EXISTS by_shown ON done (shown);
 CREATE INDEX IF NOT EXISTS by_absolute ON done (absolute);
@@ -40,6 +42,7 @@ class Journal:
     def __init__(self, path: Path, settings: dict[str, Any]) -> None:
         self.path, self.settings = Path(os.path.realpath(path)), settings
         self.state = self.path.with_name(f"{self.path.name}.state")
+        self.digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()
         self._waiting: list[bytes] = []
         self._committed = 0.0
 
@@ -62,33 +65,54 @@ class Journal:
     def __exit__(self, *exception: object) -> None:
         self.db.close()
 
-    def plan(self, inputs: Iterable[Input]) -> int:
+    def plan(self, inputs: Iterable[Input], exclude: Sequence[str] = ()) -> int:
         """Queue the files that are new, changed or failed last time, drop their old rows, and count them."""
         own = {f"{self.state}{suffix}" for suffix in ("", "-wal", "-journal")} | {str(self.path)}
         for item in inputs:
-            shown, absolute = os.fsencode(item.shown), os.fsencode(item.absolute)
-            if (
-                item.absolute in own
-                or self.db.execute("SELECT 1 FROM exports WHERE absolute = ?", [absolute]).fetchone()
-            ):
+            absolute = os.fsencode(item.absolute)
+            if item.absolute in own or self._one("SELECT 1 FROM exports WHERE absolute = ?", absolute):
                 continue
-            columns = "SELECT rowid, absolute, stamp, errors FROM done"
-            earlier = self.db.execute(f"{columns} WHERE absolute = ?", [absolute]).fetchone()
-            if not earlier and (namesake := self.db.execute(f"{columns} WHERE shown = ?", [shown]).fetchone()):
-                if os.path.lexists(namesake[1]) and namesake[2] != item.stamp:  # another file, seen from another folder
-                    shown = absolute
-                else:  # the collection has been moved or copied
-                    earlier = namesake
-                    self.db.execute("UPDATE done SET absolute = ? WHERE rowid = ?", [absolute, namesake[0]])
-            # A disk that has gone missing must not cost the rows that were read from it.
-            if earlier and not earlier[3] and (earlier[2] == item.stamp or item.error):
-                continue
-            if earlier:
-                self.db.execute("UPDATE done SET stale = 1 WHERE rowid = ?", [earlier[0]])
+            shown = self._follow_move(item)
+            if earlier := self._one("SELECT rowid, stamp, pages, errors FROM done WHERE absolute = ?", absolute):
+                rowid, stamp, pages, errors = earlier
+                # A disk that has gone missing must not cost the rows that were read from it.
+                if (stamp == item.stamp and not errors) or (item.error and pages):
+                    continue
+                self.db.execute("UPDATE done SET stale = 1 WHERE rowid = ?", [rowid])
             self.db.execute("INSERT OR IGNORE INTO todo VALUES (?, ?, ?, ?)", [shown, absolute, item.stamp, item.error])
+        for rowid, name in self.db.execute("SELECT rowid, absolute FROM done WHERE NOT pages AND NOT stale").fetchall():
+            path = Path(os.fsdecode(name))  # an error that no longer applies must not fail every later run
+            if (
+                not os.path.lexists(path)
+                or (path.is_dir() and os.access(path, os.R_OK))
+                or is_excluded(path.name, exclude)
+            ):
+                self.db.execute("UPDATE done SET stale = 1 WHERE rowid = ?", [rowid])
         self.db.commit()
         self._drop_stale_rows()
-        return self.db.execute("SELECT count(*) FROM todo").fetchone()[0]
+        return self._one("SELECT count(*) FROM todo")[0]
+
+    def _follow_move(self, item: Input) -> bytes:
+        """The name for a file's rows. Its own may be taken, by itself before a move or by another file."""
+        shown, absolute = os.fsencode(item.shown), os.fsencode(item.absolute)
+        namesake = self._one("SELECT rowid, absolute, nearby, stamp FROM done WHERE shown = ?", shown)
+        if not namesake or namesake[1] == absolute:
+            return shown
+        rowid, before, nearby, stamp = namesake
+        is_same = nearby == self._nearby(item) or (stamp == item.stamp and not os.path.lexists(before))
+        if not is_same or self._one("SELECT 1 FROM done WHERE absolute = ?", absolute):
+            return absolute
+        self.db.execute(
+            "UPDATE done SET absolute = ?, nearby = ? WHERE rowid = ?", [absolute, self._nearby(item), rowid]
+        )
+        return shown
+
+    def _nearby(self, item: Input) -> bytes:
+        """The same after the files and the output have been moved or copied together."""
+        return os.fsencode(item.absolute.removeprefix(f"{self.path.parent}{os.sep}"))
+
+    def _one(self, query: str, *values: Any) -> Any:
+        return self.db.execute(query, values).fetchone()
 
     def pending(self) -> Iterator[Input]:
         last = 0
@@ -100,15 +124,10 @@ class Journal:
         text = b"".join(map(json_line, rows))
         errors = sum(row["error"] is not None for row in rows)
         counts = len(rows) - errors, sum(len(row["faces"]) for row in rows), errors
-        entry = (
-            os.fsencode(item.shown),
-            os.fsencode(item.absolute),
-            item.stamp,
-            len(text),
-            zlib.crc32(text),
-            *counts,
+        entry = (os.fsencode(item.shown), os.fsencode(item.absolute), self._nearby(item), item.stamp)
+        self.db.execute(
+            "INSERT INTO done VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", [*entry, len(text), zlib.crc32(text), *counts]
         )
-        self.db.execute("INSERT INTO done VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)", entry)
         self._waiting.append(text)
         if time.monotonic() - self._committed > COMMIT_SECONDS:
             self.commit()
@@ -122,24 +141,27 @@ class Journal:
             os.fsync(file.fileno())
         self._committed = time.monotonic()
 
+    def version_of(self, item: Input) -> str:
+        """A code that differs between files, between a file's versions, and between settings."""
+        return hashlib.sha256(os.fsencode(f"{item.shown}\0{item.stamp}\0{self.digest}")).hexdigest()[:12]
+
+    def errors(self, limit: int) -> list[Row]:
+        rows = (row for _, rows in self.files(only_failed=True) for row in rows if row["error"])
+        return list(itertools.islice(rows, limit))
+
     def totals(self) -> tuple[int, int, int, int]:
         """Files, images read, faces and errors."""
         return tuple(
-            map(
-                int,
-                self.db.execute("SELECT count(*), total(pages), total(faces), total(errors) FROM done").fetchone(),
-            )
+            map(int, self.db.execute("SELECT count(*), total(pages), total(faces), total(errors) FROM done").fetchone())
         )  # type: ignore[return-value]
 
-    def files(self) -> Iterator[tuple[Input, list[Row]]]:
+    def files(self, only_failed: bool = False) -> Iterator[tuple[Input, list[Row]]]:
+        query = "SELECT shown, absolute, stamp, length, errors FROM done ORDER BY rowid"
         with self.path.open("rb") as file:
-            for shown, absolute, stamp, length in self.db.execute(
-                "SELECT shown, absolute, stamp, length FROM done ORDER BY rowid"
-            ):
-                yield (
-                    Input(os.fsdecode(shown), os.fsdecode(absolute), stamp),
-                    list(map(json.loads, file.read(length).splitlines())),
-                )
+            for shown, absolute, stamp, length, errors in self.db.execute(query):
+                lines = file.read(length).splitlines()
+                if errors or not only_failed:
+                    yield Input(os.fsdecode(shown), os.fsdecode(absolute), stamp), list(map(json.loads, lines))
 
     def _lock(self) -> None:
         """SQLite's lock lasts until the process ends, however it ends."""
@@ -209,9 +231,10 @@ class Journal:
         self.db.commit()
 
     def _belong_to(self, rowid: int | None, text: bytes) -> bool:
-        (shown,) = self.db.execute("SELECT shown FROM done WHERE rowid = ?", [rowid]).fetchone()
-        start = json_line({"path": os.fsdecode(shown)})[:-2]
-        return all(line.startswith(start) for line in text.split(b"\n")[:-1])
+        """Whether this is some, and not all, of that file's rows."""
+        shown, rows = self._one("SELECT shown, pages + errors FROM done WHERE rowid = ?", rowid)
+        start, lines = json_line({"path": os.fsdecode(shown)})[:-2], text.split(b"\n")[:-1]
+        return len(lines) < rows and all(line.startswith(start) for line in lines)
 
     def _drop_stale_rows(self) -> None:
         if not self.db.execute("SELECT 1 FROM done WHERE stale").fetchone():

@@ -52,13 +52,7 @@ def export_coco(journal: Journal, path: Path) -> None:
         for number, (item, row) in pages():
             source = Path(item.absolute)
             name = (source.relative_to(base) if source.is_relative_to(base) else source).as_posix()
-            yield {
-                "id": number,
-                "file_name": name,
-                "width": row["width"],
-                "height": row["height"],
-                "page": row["page"],
-            }
+            yield {"id": number, "file_name": name, "width": row["width"], "height": row["height"], "page": row["page"]}
 
     def annotations() -> Iterator[dict]:
         faces = ((image, face) for image, (_, row) in pages() for face in row["faces"])
@@ -75,11 +69,7 @@ def export_coco(journal: Journal, path: Path) -> None:
     category = {"id": 1, "name": "face", "supercategory": "", "keypoints": POINTS, "skeleton": []}
     with path.open("wb") as file:
         file.write(b'{"info": {}, "licenses": []')
-        for name, entries in (
-            ("categories", [category]),
-            ("images", images()),
-            ("annotations", annotations()),
-        ):
+        for name, entries in (("categories", [category]), ("images", images()), ("annotations", annotations())):
             file.write(f', "{name}": [\n'.encode())
             file.writelines(b"," * bool(index) + json_line(entry) for index, entry in enumerate(entries))
             file.write(b"]")
@@ -101,9 +91,6 @@ def export_voc(item: Input, row: Row, path: Path) -> None:
     for face in row["faces"]:
         left, top, right, bottom = map(round, face["box"])
         box = {"xmin": left, "ymin": top, "xmax": max(right, left + 1), "ymax": max(bottom, top + 1)}
-        add(
-            root,
-            object={"name": "face", "truncated": 0, "difficult": 0, "score": face["score"], "bndbox": box},
-        )
+        add(root, object={"name": "face", "truncated": 0, "difficult": 0, "score": face["score"], "bndbox": box})
     ElementTree.indent(root)
     ElementTree.ElementTree(root).write(path, "utf-8", xml_declaration=True)

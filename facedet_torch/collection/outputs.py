@@ -1,6 +1,5 @@
 """Writing exports without overwriting anything but our own, untouched, earlier ones."""
 
-import hashlib
 import os
 import re
 import threading
@@ -23,7 +22,7 @@ class Outputs:
     def check_free(self, path: Path) -> None:
         if os.path.lexists(path) and not self._is_ours(path):
             raise InputError(
-                f"{path} exists, and this job did not write it or it has been edited; choose another name, or move it"
+                f"{path} exists, and was edited or is not from a job with this --out; move it, or choose another name"
             )
 
     @contextmanager
@@ -36,8 +35,7 @@ class Outputs:
             yield partial
             with self._lock:
                 self.db.execute(
-                    "INSERT OR IGNORE INTO exports VALUES (?, ?, ?)",
-                    [_key(path), stamp_of(partial.stat()), source],
+                    "INSERT OR IGNORE INTO exports VALUES (?, ?, ?)", [_key(path), stamp_of(partial.stat()), source]
                 )
                 self.db.commit()
             partial.replace(path)
@@ -48,7 +46,7 @@ class Outputs:
         """The exports of files that have changed since, unless someone has edited them."""
         self.db.executescript("DROP TABLE IF EXISTS temp.current; CREATE TEMP TABLE current (source TEXT PRIMARY KEY)")
         self.db.executemany(
-            "INSERT OR IGNORE INTO current VALUES (?)", ([version_of(item)] for item, _ in journal.files())
+            "INSERT OR IGNORE INTO current VALUES (?)", ([journal.version_of(item)] for item, _ in journal.files())
         )
         for (name,) in self.db.execute("SELECT absolute FROM exports WHERE source != '' AND source NOT IN current"):
             if (path := Path(os.fsdecode(name))).exists() and self._is_ours(path):
@@ -61,17 +59,13 @@ class Outputs:
             return bool(self.db.execute(query, [_key(path), stamp_of(path.lstat())]).fetchone())
 
 
-def version_of(item: Input) -> str:
-    return hashlib.sha256(os.fsencode(f"{item.shown}\0{item.stamp}")).hexdigest()[:12]
-
-
-def name_for(item: Input, page: int) -> str:
+def name_for(journal: Journal, item: Input, page: int) -> str:
     """`folder/stem-code`. The code tells apart files that differ only in suffix, case, folder or version."""
     folder, stem = (
         re.sub(r"[^\w-]+", "_", part)[:40] or "_"
         for part in (Path(item.absolute).parent.name, Path(item.absolute).stem)
     )
-    return f"{folder}/{stem}-{version_of(item)}{f'-page{page}' if page else ''}"
+    return f"{folder}/{stem}-{journal.version_of(item)}{f'-page{page}' if page else ''}"
 
 
 def _key(path: Path) -> bytes:

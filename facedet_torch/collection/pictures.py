@@ -45,12 +45,7 @@ def aligned_crop(image: Image.Image, face: dict, turn: int = 0) -> Image.Image:
         max(0, min(int(centre.real - reach), image.width - 1)),
         max(0, min(int(centre.imag - reach), image.height - 1)),
     )
-    region = (
-        x,
-        y,
-        min(image.width, x + math.ceil(2 * reach) + 1),
-        min(image.height, y + math.ceil(2 * reach) + 1),
-    )
+    region = (x, y, min(image.width, x + math.ceil(2 * reach) + 1), min(image.height, y + math.ceil(2 * reach) + 1))
     slope, origin = slope / CROP / factor, (origin - complex(x, y)) / factor
     affine = slope.real, -slope.imag, origin.real, slope.imag, slope.real, origin.imag
     return image.reduce(factor, region).transform(

@@ -64,7 +64,8 @@ class Scanner:
                             rows.append(make_row(item.shown, page.index, page.size, None))
                             self._take(page, rows[-1], batch)
             except UnreadableError as error:
-                rows.append(make_row(item.shown, rows[-1]["page"] + 1 if rows else 0, None, None, error.args[1]))
+                if not rows or rows[-1]["error"] != error.args[1]:  # moving on may meet the same fault again
+                    rows.append(make_row(item.shown, rows[-1]["page"] + 1 if rows else 0, None, None, error.args[1]))
             results.append(rows)
         self._detect(batch)
         return results

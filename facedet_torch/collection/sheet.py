@@ -52,6 +52,6 @@ def _entries(journal: Journal) -> Iterator[tuple[int, float, str]]:
             }
             entry |= {
                 "link": Path(item.absolute).as_uri(),
-                "thumbnail": f"thumbnails/{name_for(item, row['page'])}.jpg",
+                "thumbnail": f"thumbnails/{name_for(journal, item, row['page'])}.jpg",
             }
             yield 0 if row["error"] else 1 if scores else 2, min(scores, default=0), json.dumps(entry)

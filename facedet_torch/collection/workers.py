@@ -4,7 +4,7 @@ import itertools
 import logging
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ from facedet_torch.errors import InputError, require
 from facedet_torch.records import Row, make_row
 
 Item = TypeVar("Item")
-Finished = Iterator[tuple[Input, list[Row]]]
+Finished = Generator[tuple[Input, list[Row]], None, None]
 
 _installed: dict[str, Scanner] = {}  # in a Ray worker: the current job's scanner
 
@@ -61,10 +61,7 @@ def on_ray(scanner: Scanner, files: Iterator[Input], address: str, device: str) 
         if device.startswith("cuda") and not gpus:
             raise InputError(f"--device {device} needs a GPU, and the Ray cluster has none")
         task = ray.remote(num_gpus=gpus, max_retries=3, max_calls=0)(_scan_on_worker)
-        job, stored = (
-            uuid.uuid4().hex,
-            [ray.put(replace(scanner, cores=1))],
-        )  # in a list, so fetched only when needed
+        job, stored = (uuid.uuid4().hex, [ray.put(replace(scanner, cores=1))])  # in a list, so fetched only when needed
 
         def submit(chunk: list[Input]) -> Future:
             return task.remote(job, stored, "cuda" if gpus else "cpu", chunk).future()
@@ -72,11 +69,7 @@ def on_ray(scanner: Scanner, files: Iterator[Input], address: str, device: str) 
         def collect(chunk: list[Input], future: Future) -> Finished:
             try:
                 yield from zip(chunk, future.result(), strict=True)
-            except (
-                ray.exceptions.WorkerCrashedError,
-                ray.exceptions.NodeDiedError,
-                ray.exceptions.OutOfMemoryError,
-            ):
+            except (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, ray.exceptions.OutOfMemoryError):
                 for item in chunk:  # one file that kills workers must not take its neighbours along
                     failed = [(item, [make_row(item.shown, 0, None, None, "every worker that read it died")])]
                     yield from collect([item], submit([item])) if len(chunk) > 1 else failed

@@ -3,6 +3,7 @@
 import fnmatch
 import inspect
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -57,14 +58,17 @@ def open_dataset(path: str | os.PathLike, format: str | None = None, **options: 
     """
     path = Path(path).expanduser().absolute()
     changes = {key: options.pop(key) for key in ("name", "rule", "complete") if key in options}
+    images = options.pop("images", None)
     if path.is_file():
-        options["labels"] = path
+        options["labels"], changes["name"] = path, changes.get("name", path.stem)
         format = format or ("coco" if path.suffix.lower() == ".json" else "csv")
         path = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
     elif not path.exists():
         raise InputError(f"no folder or file at {path}")
-    folder = Folder(Path(options.pop("images", None) or path).expanduser().absolute())
-    if not folder.files:
+    elif images:
+        options["labels"], format = path, format or "voc"
+    folder = Folder(Path(images or path).expanduser().absolute())
+    if not (format or folder.files):
         raise InputError(f"{folder.root} is empty")
     format = format or _recognise(folder)
     check_choice("dataset format", format, LOADERS)
@@ -73,6 +77,9 @@ def open_dataset(path: str | os.PathLike, format: str | None = None, **options: 
     dataset = LOADERS[format](folder, **options)
     if not dataset.samples:
         raise InputError(f"{path} holds no images that the {format} loader can use")
+    name, count = Counter(sample.name for sample in dataset.samples).most_common(1)[0]
+    if count > 1 and format in ("coco", "voc"):
+        raise InputError(f"{path} labels {name} {count} times over; keep one")
     return replace(dataset, **changes)
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -13,6 +13,7 @@ import torch
 
 from facedet_torch.data.files import (
     Folder,
+    face_classes,
     from_corner_and_size,
     make_sample,
     page_of,
@@ -20,7 +21,7 @@ from facedet_torch.data.files import (
     read_text,
     table,
 )
-from facedet_torch.errors import InputError, check_choice
+from facedet_torch.errors import InputError
 from facedet_torch.images import SUFFIXES, read_size
 from facedet_torch.structures import Dataset, Sample
 
@@ -35,7 +36,7 @@ def load_coco(folder: Folder, labels: Path | None = None, classes: Sequence[str]
     try:
         coco = json.loads(read_text(labels))
         names = {category["id"]: category["name"] for category in coco["categories"]}
-        wanted = _face_classes(names.values(), classes, labels)
+        wanted = face_classes(names.values(), classes, labels)
         by_image: dict[Any, list[dict]] = {image["id"]: [] for image in coco["images"]}
         for annotation in coco["annotations"]:
             if annotation["image_id"] not in by_image:
@@ -60,13 +61,12 @@ def _coco_sample(folder: Folder, labels: Path, entry: dict, annotations: list[di
     listed = [face.get("keypoints") or [] for face in annotations]
     points = table([points if len(points) == 15 else [0] * 15 for points in listed], 5, 3)
     landmarks = torch.where(points[..., 2:] > 0, points[..., :2], math.nan)
-    tags = [
-        _tags(face.get("attributes", {}).items()) | set(map(str.lower, face.get("tags", []))) for face in annotations
-    ]
+    tags = [_tags(face.get("attributes", {}).items()) | _listed(face.get("tags", [])) for face in annotations]
     ignored = torch.tensor([bool(face.get("iscrowd") or face.get("ignore")) for face in annotations], dtype=torch.bool)
-    image = folder.image(name, labels)
+    image, page = folder.image(name, labels), int(entry.get("page", 0))
+    _check_size(image, page, entry.get("width"), entry.get("height"), labels)
     return make_sample(
-        *page_of(folder, image, int(entry.get("page", 0))),
+        *page_of(folder, image, page),
         _checked(boxes, f"{labels}, {name}"),
         landmarks,
         tags,
@@ -74,15 +74,15 @@ def _coco_sample(folder: Folder, labels: Path, entry: dict, annotations: list[di
     )
 
 
-def load_voc(folder: Folder, classes: Sequence[str] = ()) -> Dataset:
+def load_voc(folder: Folder, labels: Path | None = None, classes: Sequence[str] = ()) -> Dataset:
     trees = {}
-    for path in folder.ending([".xml"]):
+    for path in (Folder(labels) if labels else folder).ending([".xml"]):
         try:
             trees[path] = ElementTree.parse(path).getroot()
         except ElementTree.ParseError as error:
             raise InputError(f"{path} is not XML: {error}") from error
     names = {item.findtext("name", "").strip() for tree in trees.values() for item in tree.findall("object")}
-    wanted = _face_classes(names, classes, folder.root)
+    wanted = face_classes(names, classes, folder.root)
     samples = []
     for path, tree in trees.items():
         faces = [item for item in tree.findall("object") if item.findtext("name", "").strip() in wanted]
@@ -102,6 +102,7 @@ def load_voc(folder: Folder, classes: Sequence[str] = ()) -> Dataset:
         given, name = tree.findtext("path", "").strip(), tree.findtext("filename", "").strip() or path.stem
         image = Path(given) if Path(given).is_file() else folder.find_image(name) or folder.image(path.stem, path)
         page = int(number) if (number := tree.findtext("page", "")).isdecimal() else 0
+        _check_size(image, page, tree.findtext("size/width"), tree.findtext("size/height"), path)
         samples.append(
             make_sample(*page_of(folder, image, page), _checked(table(corners, 4), path), None, tags, ignored=ignored)
         )
@@ -120,18 +121,14 @@ def load_yolo(folder: Folder, classes: Sequence[str | int] = ()) -> Dataset:
         raise InputError(f"{folder.root} holds no labels in a known layout; see docs/data.md")
     numbers = {int(row.numbers(1)[0]) for listed in rows.values() for row in listed}
     given = _yolo_names(folder)
-    names = {number: given.get(number, str(number)) for number in numbers}
-    wanted = _face_classes(set(names.values()), [given.get(c, str(c)) for c in classes], folder.root)  # type: ignore[arg-type]
+    names = {number: str(number) for number in numbers} | {number: str(name) for number, name in given.items()}
+    chosen = [names.get(c, str(c)) for c in (classes if isinstance(classes, list | tuple) else [classes])]  # type: ignore[arg-type]
+    wanted = face_classes(set(names.values()), chosen, folder.root)
     samples = []
     for image, listed in rows.items():
         faces = [row for row in listed if names[int(row.numbers(1)[0])] in wanted]
         for row in faces:
-            if not all(0 <= number <= 1.01 for number in row.numbers(4, 1)) or len(row.fields) not in (
-                5,
-                6,
-                15,
-                20,
-            ):
+            if not all(0 <= number <= 1.01 for number in row.numbers(4, 1)) or len(row.fields) not in (5, 6, 15, 20):
                 raise InputError(f"{row}: expected a class, then a box's centre and size as shares of the image")
         centres, sides = table([row.numbers(4, 1) for row in faces], 2, 2).unbind(1)
         boxes = torch.cat([centres - sides / 2, centres + sides / 2], 1) * torch.tensor(read_size(image) * 2)
@@ -153,15 +150,22 @@ def _yolo_names(folder: Folder) -> dict[int, str]:
     return {}
 
 
-def _face_classes(names: Collection[str], chosen: Sequence[str], where: Path) -> set[str]:
-    for name in chosen:
-        check_choice("class", name, sorted(names))
-    faces = set(chosen) or {name for name in names if re.fullmatch(r"(human[ _-]?)?faces?", name.lower())}
-    if not faces and len(set(names)) > 1:
-        raise InputError(
-            f"{where}: none of the classes {', '.join(sorted(names))} is 'face'; say which are, with `classes`"
-        )
-    return faces or set(names)
+def _check_size(image: Path, page: int, width: Any, height: Any, where: Path) -> None:
+    """Labels made on a resized copy, or by a tool that ignores the orientation tag, would lie in the wrong places."""
+    declared = tuple(
+        int(float(side)) if re.fullmatch(r"\d+(\.0*)?", str(side).strip()) else 0 for side in (width, height)
+    )
+    if (
+        all(declared)
+        and not page
+        and image.suffix.lower() in SUFFIXES - {".pdf"}
+        and declared != (size := read_size(image))
+    ):
+        raise InputError(f"{where} labels {image.name} as {width}×{height}, but upright it is {size[0]}×{size[1]}")
+
+
+def _listed(tags: str | list[str]) -> set[str]:
+    return {tag.strip().lower() for tag in (re.split("[;,]", tags) if isinstance(tags, str) else tags)} - {""}
 
 
 def _tags(attributes: Iterable[tuple[str, Any]]) -> set[str]:

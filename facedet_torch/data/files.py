@@ -2,19 +2,20 @@
 
 import math
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from facedet_torch.errors import InputError
+from facedet_torch.errors import InputError, check_choice
 from facedet_torch.images import SUFFIXES, read_pixels
 from facedet_torch.structures import Sample
 
@@ -67,30 +68,42 @@ class Folder:
         if (self.root / wanted).is_file() and wanted.suffix:
             return self.root / wanted
         stem = wanted.stem if wanted.suffix.lower() in SUFFIXES else wanted.name
-        folders = [_folded(part) for part in reversed(wanted.parent.parts)]
-
-        def likeness(path: Path) -> tuple[int, bool]:
-            own = [_folded(part) for part in reversed(path.parent.parts)]
-            shared = len(os.path.commonprefix([folders, own]))
-            inside = len(path.relative_to(self.root).parent.parts)
-            # A file of the same name in another subfolder is another picture.
-            return -1 if shared == 0 and folders and inside and folders[0] in self._folder_names else shared, (
-                path.suffix.lower() == wanted.suffix.lower()
-            )
-
-        ranked = sorted(self._by_stem.get(_folded(stem), []), key=likeness, reverse=True)
-        if len(ranked) > 1 and likeness(ranked[0]) == likeness(ranked[1]) and likeness(ranked[0])[0] >= 0:
-            raise InputError(f"{name} could be {ranked[0]} or {ranked[1]}; give its full relative path")
-        return ranked[0] if ranked and likeness(ranked[0])[0] >= 0 else None
+        candidates = self._by_stem.get(_folded(stem), [])
+        ranked = sorted(((likeness(wanted, path), path) for path in candidates), reverse=True)
+        if not ranked:
+            return None
+        best, path = ranked[0]
+        # Where images lie in several folders, a namesake in another one is another picture.
+        if wanted.parent.name and not best[0] and path.parent != self.root and self._has_several_folders:
+            return None
+        if len(ranked) > 1 and ranked[1][0] == best:
+            raise InputError(f"{name} could be {path} or {ranked[1][1]}; give its full relative path")
+        return path
 
     @cached_property
-    def _folder_names(self) -> set[str]:
-        return {_folded(path.parent.name) for paths in self._by_stem.values() for path in paths}
+    def _has_several_folders(self) -> bool:
+        return len({path.parent for paths in self._by_stem.values() for path in paths}) > 1
 
     def image(self, name: str, where: object) -> Path:
         if path := self.find_image(name):
             return path
         raise InputError(f"{where}: no image {name} in {self.root}")
+
+
+def likeness(first: PurePath, second: PurePath) -> tuple[int, bool]:
+    """Of two files with one stem: how many folders agree, from the innermost, and whether the suffixes do."""
+    folders = ([_folded(part) for part in reversed(path.parent.parts)] for path in (first, second))
+    return len(os.path.commonprefix(list(folders))), first.suffix.lower() == second.suffix.lower()
+
+
+def face_classes(names: Collection[str], chosen: str | Sequence[str], where: Path) -> set[str]:
+    wanted = {chosen} if isinstance(chosen, str) else set(chosen)
+    for name in wanted:
+        check_choice("class", name, sorted(names))
+    faces = wanted or {name for name in names if re.fullmatch(r"(human[ _-]?)?faces?", name.lower())}
+    if not faces and len(set(names)) > 1:
+        raise InputError(f"{where}: none of the classes {', '.join(sorted(names))} is 'face'; name them with `classes`")
+    return faces or set(names)
 
 
 def _folded(text: str) -> str:

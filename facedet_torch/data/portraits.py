@@ -64,10 +64,7 @@ def load_ar(folder: Folder, labels: Path | None = None) -> Dataset:
     samples = []
     for shot, path in images.items():
         if (face := listed.get(shot)) and (face.box or face.points):
-            box, points = (
-                table(face.box, 4) if face.box else None,
-                table(face.points, 5, 2) if face.points else None,
-            )
+            box, points = (table(face.box, 4) if face.box else None, table(face.points, 5, 2) if face.points else None)
         elif shot in marked:
             box, points = None, _read_eyes(marked[shot], "fgnet")
         else:

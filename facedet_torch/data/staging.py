@@ -41,13 +41,7 @@ def place_in_scenes(faces: Dataset, scenes: Dataset, width: int, height: int, se
 
 
 def _compose(
-    portrait: Sample,
-    scale: float,
-    shift: Tensor,
-    size: tuple[int, int],
-    scene: Sample,
-    across: float,
-    down: float,
+    portrait: Sample, scale: float, shift: Tensor, size: tuple[int, int], scene: Sample, across: float, down: float
 ) -> Tensor:
     backdrop, face = _grey_picture(scene), _grey_picture(portrait)
     zoom = min(1.0, backdrop.width / size[0], backdrop.height / size[1])

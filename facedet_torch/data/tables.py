@@ -5,14 +5,16 @@ import io
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from facedet_torch.data.files import Folder, make_sample, page_of, read_text, table
+from facedet_torch.data.files import Folder, face_classes, make_sample, page_of, read_text, table
 from facedet_torch.errors import InputError
+from facedet_torch.images import pages
 from facedet_torch.structures import Dataset
 
 SUFFIXES = (".csv", ".tsv")
@@ -22,7 +24,8 @@ SIZED = (("x", "y", "width", "height"), ("x", "y", "w", "h"), ("left", "top", "w
 EYES = (("leftx", "lefty", "rightx", "righty"), ("lefteyex", "lefteyey", "righteyex", "righteyey"))
 LOWER_FACE = (("nosex", "nosey", "leftmouthx", "leftmouthy", "rightmouthx", "rightmouthy"),)
 CENTRE = (("centrex", "centrey"), ("centerx", "centery"))
-YES, NO = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
+YES = {"1", "1.0", "1,0", "x", "y", "yes", "true", "ja", "wahr", "oui", "vrai"}
+NO = {"0", "0.0", "0,0", "", "-", "n", "no", "false", "nein", "falsch", "non", "faux", "n/a", "na", "nan"}
 NOT_TAGS = {
     "subject",
     "score",
@@ -49,12 +52,8 @@ class Face:
     points: list[float] | None  # ten numbers, NaN where not given
     tags: set[str]
     cells: dict[str, str]
-
-    @property
-    def page(self) -> int:
-        """Only the tables of `detect` mean a page of the image's own file by this column."""
-        page = self.cells.get("page", "")
-        return int(page) if "imagewidth" in self.cells and page.isdecimal() else 0
+    page: int
+    ignored: bool
 
 
 class Table:
@@ -63,12 +62,12 @@ class Table:
     def __init__(self, path: Path) -> None:
         self.path = path
         text = read_text(path)
-        line, separator, self.titles = self._header(text)
+        line, self.separator, self.titles = self._header(text)
         self.columns = [_key(title) for title in self.titles]
         if doubled := next((c for c in self.columns if c and self.columns.count(c) > 1), None):
             raise InputError(f"{path}, line {line}: two columns are named {doubled}")
         self.image = next(column for column in IMAGE if column in self.columns)
-        self.rows = [row for row in self._rows(text, separator, line) if _key(row[1][self.image]) != self.image]
+        self.rows = [row for row in self._rows(text, self.separator, line) if _key(row[1][self.image]) != self.image]
         cells = [cell for _, row in self.rows for cell in row.values()]
         # One number that cannot be a count of thousands settles what the marks mean in the whole file.
         self.decimal_marks = {
@@ -92,10 +91,7 @@ class Table:
         reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
         try:
             for raw in reader:
-                where, cells = (
-                    f"{self.path}, line {header_line + reader.line_num}",
-                    [cell.strip() for cell in raw],
-                )
+                where, cells = (f"{self.path}, line {header_line + reader.line_num}", [cell.strip() for cell in raw])
                 if any(cells[len(self.columns) :]):
                     raise InputError(f"{where}: {len(cells)} cells under a header of {len(self.columns)}")
                 if any(cells):
@@ -106,7 +102,7 @@ class Table:
     def number(self, cell: str, column: str, where: str) -> float:
         if re.fullmatch(r"-?[1-9]\d{0,2}[,.]\d{3}", cell):
             mark = cell[-4]
-            if mark not in self.decimal_marks and (mark == "," or "," in self.decimal_marks):
+            if mark not in self.decimal_marks and (mark == "," or "," in self.decimal_marks or self.separator == ";"):
                 raise InputError(f"{where}: {column} is {cell!r}, a fraction or thousands; drop thousands marks")
         try:
             value = float(cell.replace(",", "."))
@@ -130,6 +126,8 @@ class Table:
             if column and column not in NOT_TAGS and all(row[column].lower() in YES | NO for _, row in self.rows)
         }
         for where, row in self.rows:
+            if row.get("error") and "imagewidth" in row:  # `detect` could not read that file
+                continue
             if not row[self.image]:
                 raise InputError(f"{where}: the image's name is empty")
             box = self._group(CORNERS, where, row)
@@ -145,11 +143,21 @@ class Table:
                 box = centre * 2
             tags = {tag.strip().lower() for tag in re.split("[;,|]", row.get("tags", row.get("tag", "")))} - {""}
             tags |= {title for column, title in flags.items() if row[column].lower() in YES}
-            yield Face(where, re.sub("^'(?=[-=+@'])", "", row[self.image]), box, points, tags, row)
+            if (ignored := row.get("ignore", "").lower()) not in YES | NO:
+                raise InputError(f"{where}: ignore is {ignored!r}, neither yes nor no")
+            page = int(self.number(row.get("page") or "0", "page", where))
+            yield Face(
+                where, re.sub("^'(?=[-=+@'])", "", row[self.image]), box, points, tags, row, page, ignored in YES
+            )
 
 
 def _key(title: str) -> str:
     return re.sub(r"\(.*\)|[\W_]", "", title.lower())
+
+
+def _has_pages(path: Path) -> bool:
+    with closing(pages(path)) as document:
+        return any(page.index for page in document)
 
 
 def find_table(folder: Folder) -> Path:
@@ -159,18 +167,27 @@ def find_table(folder: Folder) -> Path:
     return tables[0]
 
 
-def load_csv(folder: Folder, labels: Path | None = None) -> Dataset:
+def load_csv(folder: Folder, labels: Path | None = None, classes: Sequence[str] = ()) -> Dataset:
+    labels = labels or find_table(folder)
+    listed = list(Table(labels).faces())
+    if 0 < max((max(face.box) for face in listed if face.box), default=0) <= 1:
+        raise InputError(f"{labels} gives boxes as shares of the image; give them in pixels")
+    # Only a column that mentions faces is about classes; another may hold people's names.
+    kinds = [face.cells.get("class", face.cells.get("label", "")) for face in listed]
+    wanted = face_classes(set(kinds), classes, labels) if classes or "face" in map(str.lower, kinds) else set(kinds)
     by_image: dict[tuple[Path, int], list[Face]] = defaultdict(list)
-    for face in Table(labels or find_table(folder)).faces():
-        if not face.cells.get("error"):  # `detect` could not read that file
-            by_image[folder.image(face.image, face.where), face.page] += [face] if face.box or face.points else []
+    for face, kind in zip(listed, kinds, strict=True):
+        path = folder.image(face.image, face.where)
+        # Beside a file of one picture, the column is the number of a book's page.
+        page = face.page if face.page and _has_pages(path) else 0
+        by_image[path, page] += [face] if (face.box or face.points) and (kind in wanted or not kind) else []
     samples = [
         make_sample(
             *page_of(folder, *page),
             table([face.box or [math.nan] * 4 for face in faces], 4),
             table([face.points or [math.nan] * 10 for face in faces], 5, 2),
             [face.tags for face in faces],
-            ignored=torch.tensor([face.cells.get("ignore", "").lower() in YES for face in faces], dtype=torch.bool),
+            ignored=torch.tensor([face.ignored for face in faces], dtype=torch.bool),
         )
         for page, faces in by_image.items()
     ]

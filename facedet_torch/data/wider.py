@@ -5,15 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from facedet_torch.data.files import (
-    Folder,
-    Row,
-    from_corner_and_size,
-    make_sample,
-    read_blocks,
-    read_rows,
-    table,
-)
+from facedet_torch.data.files import Folder, Row, from_corner_and_size, make_sample, read_blocks, read_rows, table
 from facedet_torch.errors import InputError, check_choice
 from facedet_torch.structures import Dataset
 

@@ -62,12 +62,15 @@ class Detector(nn.Module):
         max_size: float | None = None,
         max_faces: int = MAX_FACES,
     ) -> Search:
-        threshold = self.threshold if threshold is None else float(threshold)
-        max_size = math.inf if max_size is None else float(max_size)
+        try:
+            threshold = self.threshold if threshold is None else float(threshold)
+            min_size, max_size = min_size and float(min_size), math.inf if max_size is None else float(max_size)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"threshold, min_size and max_size are numbers: {error}") from None
         check_range("threshold", threshold, -math.inf, math.inf)
         check_range("max_faces", max_faces, 1, 1e7, whole=True)
         if min_size is not None:
-            check_range("min_size", min_size := float(min_size), 4, 1e6)
+            check_range("min_size", min_size, 4, 1e6)
         if not max_size >= (min_size or 1):
             raise InputError(f"max_size is {max_size:g}, which is below the smallest size, {min_size or 1:g}")
         return Search(threshold, min_size, max_size, max_faces)

@@ -142,10 +142,7 @@ class MTCNN(Peer):
 
     def find(self, pixels: Tensor, search: Search) -> tuple[Any, Any, Any]:
         network = self.engine()
-        network.thresholds, network.min_face_size = (
-            [0.6, 0.7, max(search.threshold, 0.0)],
-            search.min_size or 20,
-        )
+        network.thresholds, network.min_face_size = ([0.6, 0.7, max(search.threshold, 0.0)], search.min_size or 20)
         if min(pixels.shape[1:]) < network.min_face_size:
             return [], [], []
         found = network.detect(_interleaved(pixels), landmarks=True)

@@ -53,11 +53,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def save(detector: Detector, path: str | os.PathLike) -> None:
-    metadata = {
-        "name": detector.name,
-        "threshold": repr(detector.threshold),
-        "training_data": detector.training_data,
-    }
+    metadata = {"name": detector.name, "threshold": repr(detector.threshold), "training_data": detector.training_data}
     if isinstance(detector, FCN):
         learner: Any = detector.network
     elif isinstance(detector, SlidingWindow):

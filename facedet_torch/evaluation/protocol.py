@@ -106,10 +106,7 @@ class Trial:
         start = time.perf_counter()
         for sheet, _, scores in self.detector.scan(grey, pyramid):
             scores[-1].item()  # waits for a GPU
-            self.seconds, self.windows = (
-                self.seconds + time.perf_counter() - start,
-                self.windows + len(scores),
-            )
+            self.seconds, self.windows = (self.seconds + time.perf_counter() - start, self.windows + len(scores))
             yield sheet, scores
             start = time.perf_counter()
 

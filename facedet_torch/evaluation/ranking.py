@@ -40,11 +40,7 @@ class Ranking:
                 between = (sample.eyes[:, 1] - sample.eyes[:, 0]).norm(dim=1)
                 errors[0, hit] = distances.mean(1) / sample.extras.get("eye_span", between)[face[hit]]
                 errors[1, hit] = distances[:, :2].amax(1) / between[face[hit]]
-            numbers = (
-                torch.full_like(face, number),
-                torch.arange(len(found)),
-                torch.where(face < 0, -1, face + start),
-            )
+            numbers = (torch.full_like(face, number), torch.arange(len(found)), torch.where(face < 0, -1, face + start))
             columns.append([found.scores.float(), *numbers, hit, credit, *errors])
             start += len(sample)
         joined = [torch.cat(column).numpy() for column in zip(*columns, strict=True)]
@@ -77,10 +73,7 @@ class Ranking:
             self.weights[self.image],
             np.append(self.scores[1:] != self.scores[:-1], True)[: len(self.scores)],
         )
-        hits, false = (
-            np.cumsum(weights * (self.credit if continuous else self.hit)),
-            np.cumsum(weights * ~self.hit),
-        )
+        hits, false = (np.cumsum(weights * (self.credit if continuous else self.hit)), np.cumsum(weights * ~self.hit))
         return np.append(0, hits[last]), np.append(0, false[last])
 
     def average_precision(self) -> float:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from facedet_torch.data.files import PAGE_MARK, read_text
+from facedet_torch.data.files import PAGE_MARK, likeness, read_text
 from facedet_torch.data.tables import SUFFIXES, Table
 from facedet_torch.errors import InputError
 from facedet_torch.evaluation.scores import Scored
@@ -24,24 +24,7 @@ def read_detections(source: Path, label: str, dataset: Dataset) -> tuple[Scored,
         source = source / f"{dataset.name}.jsonl"
     if not source.is_file():
         raise InputError(f"no detections at {source}")
-    by_stem = defaultdict(list)
-    for number, sample in enumerate(dataset.samples):
-        parts = _parts(str(sample.image) if isinstance(sample.image, Path) else sample.name)
-        by_stem[parts[0]].append((parts, sample.name, number))
-    rows: dict[int, Row] = {}
-    for where, row in _rows(source):
-        parts = _parts(f"{row['path']}{PAGE_MARK}{row['page']}" if row.get("page") else row["path"])
-        likeness = [
-            (name == row["path"], _shared(parts, own), _suffix(name) == _suffix(row["path"]), number)
-            for own, name, number in by_stem[parts[0]]
-        ]
-        likeness.sort(reverse=True)
-        if len(likeness) > 1 and likeness[0][:3] == likeness[1][:3]:
-            raise InputError(f"{where}: {row['path']} fits several images of {dataset.name}; give more of its path")
-        if likeness and (number := likeness[0][3]) in rows:
-            raise InputError(f"{where}: a second row for {dataset.samples[number].name}")
-        if likeness:
-            rows[likeness[0][3]] = row
+    rows = _rows_by_sample(source, dataset)
     if not rows:
         raise InputError(f"{source} names no image of {dataset.name}")
     found = [detections_of(rows.get(number, {"faces": []})) for number in range(len(dataset.samples))]
@@ -72,18 +55,32 @@ def _rows(path: Path) -> Iterator[tuple[str, Row]]:
             raise InputError(f"{path}, line {number}: expected {expected}") from None
 
 
-def _parts(name: str) -> list[str]:
-    """The file's stem and page, then its folders, innermost first."""
-    name, _, page = name.replace("\\", "/").casefold().partition(PAGE_MARK)
-    return [f"{PurePosixPath(name).stem} {page}", *reversed(PurePosixPath(name).parent.parts)]
+def _rows_by_sample(source: Path, dataset: Dataset) -> dict[int, Row]:
+    """A file may cover more images than the set, and namesakes among them; a sample takes its nearest row."""
+    by_stem = defaultdict(list)
+    for number, sample in enumerate(dataset.samples):
+        name, _, page = sample.name.partition(PAGE_MARK)
+        by_stem[_path(name).stem.casefold(), int(page or 0)].append((_path(name), sample, number))
+    best: dict[int, tuple[tuple, Row, str | None]] = {}
+    for where, row in _rows(source):
+        path, fits = _path(row["path"]), []
+        for name, sample, number in by_stem[path.stem.casefold(), row.get("page") or 0]:
+            is_file = isinstance(sample.image, Path) and Path(path).is_file()
+            is_same = path == name or (is_file and Path(path).samefile(sample.image))  # type: ignore[arg-type]
+            fit = is_same, *likeness(path, sample.image if isinstance(sample.image, Path) else name)
+            if is_same or fit[1] or not (name.parent.name and path.parent.name):
+                fits.append((fit, number))
+        fits.sort(reverse=True)
+        if len(fits) > 1 and fits[0][0] == fits[1][0]:
+            raise InputError(f"{where}: {row['path']} fits several images of {dataset.name}; give more of its path")
+        for fit, number in fits[:1]:
+            if number not in best or fit >= best[number][0]:
+                best[number] = fit, row, where if number in best and fit == best[number][0] else None
+    for number, (_, _, tie) in best.items():
+        if tie:
+            raise InputError(f"{tie}: a second row for {dataset.samples[number].name}")
+    return {number: row for number, (_, row, _) in best.items()}
 
 
-def _suffix(name: str) -> str:
-    return PurePosixPath(name).suffix.lower()
-
-
-def _shared(first: list[str], second: list[str]) -> int:
-    return next(
-        (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b),
-        min(len(first), len(second)),
-    )
+def _path(name: str) -> PurePosixPath:
+    return PurePosixPath(name.replace("\\", "/"))

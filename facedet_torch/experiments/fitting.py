@@ -25,17 +25,14 @@ def make_trainer(
 ) -> bootstrap.Trainer:
     """From one yaml of `conf/model`: a name, a training recipe, and the classifier's own arguments."""
     arguments = {key: value for key, value in model.items() if key not in ("name", "training")}
-    recipe = from_settings(bootstrap.Recipe, model["training"])
+    recipe = from_settings(bootstrap.Recipe, model["training"] or {})
     return bootstrap.Trainer(
         classifiers.build(model["name"], arguments), recipe, device, seed, checkpoint or Checkpoint()
     )
 
 
 def fit_classifier(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoint) -> Detector:
-    root, trainer = (
-        settings["data_root"],
-        make_trainer(settings["model"], device, settings["seed"], checkpoint),
-    )
+    root, trainer = (settings["data_root"], make_trainer(settings["model"], device, settings["seed"], checkpoint))
     if settings["init"] not in ("auto", None):
         raise InputError("only fcn can be fine-tuned; a window classifier is trained from scratch")
     sets = [

@@ -77,11 +77,7 @@ class Benchmark:
         print(f"Report: {page}")
 
     def _datasets(self) -> Iterator[Dataset]:
-        known, root, chosen = (
-            self.settings["known_datasets"],
-            self.settings["data_root"],
-            self.settings["datasets"],
-        )
+        known, root, chosen = (self.settings["known_datasets"], self.settings["data_root"], self.settings["datasets"])
         if chosen is None:
             if root is not None and not Path(root).expanduser().is_dir():
                 raise InputError(f"data_root: no folder at {root}")
@@ -110,10 +106,7 @@ class Benchmark:
                 path.is_dir() and any(path.glob("*.jsonl"))
             )
             try:
-                yield (
-                    label,
-                    path if is_saved else load(name, self.device, peers_root=self.settings["peers_root"]),
-                )
+                yield (label, path if is_saved else load(name, self.device, peers_root=self.settings["peers_root"]))
                 labels.add(label)
             except InputError as error:
                 if chosen is not None or name not in PEERS:

@@ -94,7 +94,7 @@ class Comparison:
         if crowded := next((sample for sample in dataset.samples if len(sample) != 1), None):
             raise InputError(f"{crowded.name} has {len(crowded)} faces; the window protocol needs one in each image")
         staging = self.settings["staging"]
-        if dataset.name not in staging["sets"]:
+        if dataset.name not in as_list(staging["sets"]):
             return dataset
         for side in ("width", "height"):
             check_range(f"staging.{side}", staging[side], 120, 10_000, whole=True)
@@ -123,9 +123,7 @@ class Comparison:
             used = 0
             for count in sorted(as_list(self.settings["face_counts"])):
                 trainer = make_trainer(
-                    model | {"training": model["training"] | {"faces": count}},
-                    self.device,
-                    self.settings["seed"],
+                    model | {"training": model["training"] | {"faces": count}}, self.device, self.settings["seed"]
                 )
                 detector = trainer.train(*self.training_sets)
                 if trainer.portraits > used:  # the set may be smaller than the counts
@@ -174,18 +172,14 @@ class Comparison:
             {name: fact for name, fact in facts.items() if fact},
             [
                 Section(
-                    "Detections against false alarms",
-                    sections.RULES,
-                    [chart, *sections.rate_tables(trials, results)],
+                    "Detections against false alarms", sections.RULES, [chart, *sections.rate_tables(trials, results)]
                 ),
                 sections.learned(trials),
                 sections.heat_maps(shown, self.subsets[first].samples[0]),
                 *([sections.learning_curves(histories)] if histories else []),
                 *sections.mistakes(shown),
                 Section(
-                    "Speed",
-                    "Pyramid, preprocessing and scoring, without decoding.",
-                    [sections.speed_table(trials)],
+                    "Speed", "Pyramid, preprocessing and scoring, without decoding.", [sections.speed_table(trials)]
                 ),
             ],
         )

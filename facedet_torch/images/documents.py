@@ -20,17 +20,7 @@ from facedet_torch.errors import InputError, UnreadableError, require
 from facedet_torch.images.pixels import check_size, from_array, from_pillow, orientation
 
 PDF_DPI = 200
-FORMATS = (
-    "JPEG",
-    "PNG",
-    "TIFF",
-    "GIF",
-    "WEBP",
-    "AVIF",
-    "BMP",
-    "PPM",
-    "JPEG2000",
-)  # none of which runs a program
+FORMATS = ("JPEG", "PNG", "TIFF", "GIF", "WEBP", "AVIF", "BMP", "PPM", "JPEG2000")  # none of which runs a program
 HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
 # By how a file starts. Naming the container keeps FFmpeg from following a playlist to other files or hosts.
 CONTAINERS = {
@@ -126,11 +116,7 @@ def _decode(image: Image.Image, reduction: float) -> Tensor:
 
 def _pdf_pages(file: BinaryIO, dpi: float) -> Iterator[Any]:
     def render(index: int, _reduction: float) -> Tensor:
-        with (
-            _pdfium,
-            closing(document[index]) as page,
-            closing(page.render(dpi / 72, rev_byteorder=True)) as bitmap,
-        ):
+        with _pdfium, closing(document[index]) as page, closing(page.render(dpi / 72, rev_byteorder=True)) as bitmap:
             return from_array(bitmap.to_numpy()[..., :3].copy())
 
     with _pdfium:

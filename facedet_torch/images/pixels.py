@@ -14,15 +14,7 @@ MAX_PIXELS = 1_000_000_000
 BAND = 2**22  # pixels converted at a time, so that a large scan is never held in a wider type
 ORIENTATION_TAG, PHOTOMETRIC_TAG, WHITE_IS_ZERO = 274, 262, 0
 # For each orientation tag: whether to transpose the stored picture, then flip it down and across.
-ORIENTATIONS = {
-    2: (0, 0, 1),
-    3: (0, 1, 1),
-    4: (0, 1, 0),
-    5: (1, 0, 0),
-    6: (1, 0, 1),
-    7: (1, 1, 1),
-    8: (1, 1, 0),
-}
+ORIENTATIONS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
 
 
 def check_size(width: int, height: int) -> None:
@@ -70,10 +62,7 @@ def from_pillow(image: Image.Image) -> Tensor:
 
     convert: Callable[[Image.Image], np.ndarray]
     if image.mode[0] in "IF":  # Pillow would clip these, and leaves 16-bit white-is-zero as it is stored
-        white = _white(
-            max(float(np.nanmax(np.asarray(band(rows)), initial=0)) for rows in _bands(height, width)),
-            image.mode == "F",
-        )
+        white = _white(max(_peak(np.asarray(band(rows))) for rows in _bands(height, width)), image.mode == "F")
         negative = image.mode != "F" and getattr(image, "tag_v2", {}).get(PHOTOMETRIC_TAG) == WHITE_IS_ZERO
         channels, convert = 1, lambda part: _scaled(np.asarray(part), white) ^ (255 * negative)
     else:
@@ -152,6 +141,13 @@ def _flattened(image: Image.Image, mode: str) -> np.ndarray:
     return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
+def _peak(levels: np.ndarray) -> float:
+    """A float scan may hold infinities and a few hot pixels, which must not darken the rest."""
+    if levels.dtype.kind != "f":
+        return float(levels.max(initial=0))
+    return float(np.quantile(np.append(levels[np.isfinite(levels)], 0), 0.999))
+
+
 def _white(peak: float, is_float: bool) -> float:
     """Scanners store 10, 12 or 14 bits in 16, so white is the first usual depth that holds the data."""
     if is_float and peak < 4:  # 0 to 1, with room for highlights
@@ -160,4 +156,4 @@ def _white(peak: float, is_float: bool) -> float:
 
 
 def _scaled(levels: np.ndarray, white: float) -> np.ndarray:
-    return (np.nan_to_num(levels.astype(np.float32)) * (255 / white)).round().clip(0, 255).astype(np.uint8)
+    return (np.nan_to_num(levels.astype(np.float32)).clip(0, white) * (255 / white)).round().astype(np.uint8)

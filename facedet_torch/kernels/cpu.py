@@ -12,11 +12,13 @@ from facedet_torch.kernels.simd import (
     cast,
     from_tuple,
     greatest,
+    helper,
     inlined,
     kernel,
     last_lane,
     least,
     load,
+    load_word,
     maximum,
     minimum,
     padded,
@@ -34,7 +36,9 @@ from facedet_torch.ops.filters import CELL, first_block
 from facedet_torch.ops.pyramid import FINE, STEPS, SUBPIXELS
 
 CHUNK_PIXELS = 2**19  # of windows, for a thread at a time
-LOOKUP_TILE = 256  # windows that share one pass over the table
+TILE = 12_800  # pixels of windows that go through each step together
+SLACK = 128  # bytes after a tile, for vectors that overhang it
+SECOND = 272  # where a second histogram starts; with two, equal levels seldom wait on each other
 
 
 def resample(image: Tensor, table: Tensor, spans: Tensor, canvas: Tensor) -> None:
@@ -45,13 +49,24 @@ def resample(image: Tensor, table: Tensor, spans: Tensor, canvas: Tensor) -> Non
 
 def levels(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool) -> Tensor:
     out = torch.empty(len(corners), size, size, dtype=torch.uint8)
-    _scan(_levels, canvas, corners, size, plane, equalize, out.flatten(1))
+    _scan(_levels, canvas, corners, size, plane, out.flatten(1), equalize)
     return out
 
 
 def project(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, weights: Tensor) -> Tensor:
+    if size != STEPS or not equalize or len(weights) > 2:
+
+        def work(tile: Tensor) -> Tensor:
+            return scan.moments_and_dots(levels(canvas, tile, size, plane, equalize), weights)
+
+        return scan.in_tiles(work, corners, size).T
+    # A pixel adds one integer to its level's bin: a count in 9 bits, then each weight in fixed point.
+    flat = weights.flatten(1).double().numpy()
+    units = np.abs(flat).sum(1).clip(min=1e-30) / np.array([2**22 - 256, 2**30])[: len(flat)]
+    fields = (flat / units[:, None]).round().astype(np.int64)
+    packed = (1 + (fields[0] << 9)).astype(int32) if len(flat) == 1 else 1 + (fields[0] << 9) + (fields[1] << 32)
     out = torch.empty(len(weights) + 2, len(corners))
-    _scan(_project, canvas, corners, size, plane, equalize, out.T, weights.flatten(1).contiguous().numpy())
+    _scan(_project, canvas, corners, size, plane, out.T, packed, units)
     return out
 
 
@@ -69,7 +84,7 @@ def correlate(canvas: Tensor, corners: Tensor, plane: bool, weights: Tensor) -> 
 
 def lookup(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, table: Tensor) -> Tensor:
     out = torch.empty(len(corners))
-    _scan(_lookup, canvas, corners, size, plane, equalize, out, table.contiguous().numpy())
+    _scan(_lookup, canvas, corners, size, plane, out, equalize, table.contiguous().numpy())
     return out
 
 
@@ -97,23 +112,11 @@ def suppress(boxes: Tensor, overlap: float, limit: int) -> Tensor:
     return torch.from_numpy(suppress_sorted(boxes.contiguous().numpy(), overlap, limit))
 
 
-def _scan(
-    run: Any,
-    canvas: Tensor,
-    corners: Tensor,
-    size: int,
-    plane: bool,
-    equalize: bool,
-    out: Tensor,
-    *more: ndarray,
-) -> None:
+def _scan(run: Any, canvas: Tensor, corners: Tensor, size: int, plane: bool, out: Tensor, *more: Any) -> None:
     ramp = tuple(np.arange(1 - size, size, 2, dtype=int32))  # as a tuple, it compiles one kernel a size
     sheet, starts, results = canvas.numpy(), corners.contiguous().numpy(), out.numpy()
-    in_chunks(
-        lambda part: run(sheet, starts[part], ramp, plane, equalize, results[part], *more),
-        len(starts),
-        CHUNK_PIXELS // size**2,
-    )
+    chunk = CHUNK_PIXELS // size**2
+    in_chunks(lambda part: run(sheet, starts[part], ramp, plane, results[part], *more), len(starts), chunk)
 
 
 @kernel
@@ -155,113 +158,182 @@ def _divide(origin: int, slope: int, u: Any, divisor: int) -> tuple[Any, Any]:
 
 
 @inlined
-def _subtract_plane(canvas: ndarray, corner: int, ramp: tuple, window: ndarray, rows: ndarray) -> None:
-    size, pitch, u = len(ramp), canvas.shape[1], from_tuple(ramp)
-    count = size * size
-    divisor = count * (count - 1)
-    columns, rising = splat(int16(0), padded(u)), splat(int32(0), padded(u))
+def _subtract_small_plane(canvas: ndarray, corner: int, ramp: tuple, sums: tuple, tile: ndarray, at: int) -> None:
+    """In fixed point. The rounding errors, and the bias that outweighs them, stay below one part in 53,200."""
+    size, u, (level, across, down) = len(ramp), from_tuple(ramp), sums
+    unit = 2**22 / (size**2 * (size**2 - 1) / 3)
+    slope_x, slope_y = int32(np.rint(-across * unit)), int32(np.rint(-down * unit))
+    shift = padded(u) * slope_x + (int32((128.5 - level / size**2) * 2**22) + 32 + slope_y * (1 - size))
     for y in range(size):
-        columns = columns + cast(padded(load(canvas, corner + y * pitch, u)), int16)
-        rising = rising + cast(columns, int32)
-    level = total(cast(columns, int32))
-    across, down = total(cast(columns, int32) * padded(u)), (size + 1) * level - 2 * total(rising)
-    # A pixel gains both quotients and a carry. Remainders are compared in halves, to stay in 16 bits.
+        flat = cast(padded(load(canvas, corner + y * canvas.shape[1], u)), int16) + cast(shift >> 22, int16)
+        store(tile, at + y * size, cast(minimum(maximum(flat, 0), 255), uint8))  # the next row covers the padding
+        shift = shift + 2 * slope_y
+
+
+@inlined
+def _subtract_large_plane(
+    canvas: ndarray, corner: int, ramp: tuple, sums: tuple, tile: ndarray, at: int, rows: ndarray
+) -> None:
+    """A pixel gains two quotients and a carry. Remainders are compared in halves, to stay in 16 bits."""
+    size, u, (level, across, down) = len(ramp), from_tuple(ramp), sums
+    divisor = size**2 * (size**2 - 1)
     whole, part = _divide(128 * divisor, -3 * down, u, divisor)
     part = divisor - 1 - part
     store(rows, 0, cast(whole, int16))
     store(rows, 64, cast(part >> 15, int16))
     store(rows, 128, cast(part & 32767, int16))
-    whole, part = _divide(divisor // 2 - (count - 1) * level, -3 * across, u, divisor)
-    whole, high, low = (
-        cast(padded(whole), int16),
-        cast(padded(part >> 15), int16),
-        cast(padded(part & 32767), int16),
-    )
+    whole, part = _divide(divisor // 2 - (size**2 - 1) * level, -3 * across, u, divisor)
+    high, low = cast(padded(part >> 15), int16), cast(padded(part & 32767), int16)
+    whole = cast(padded(whole), int16)
     for y in range(size):
         carry = high + (low > rows[128 + y]) > rows[64 + y]
-        flat = cast(padded(load(canvas, corner + y * pitch, u)), int16) + whole + rows[y] + carry
-        store(window, y * size, cast(minimum(maximum(flat, 0), 255), uint8))  # the next row covers the padding
+        flat = cast(padded(load(canvas, corner + y * canvas.shape[1], u)), int16) + whole + rows[y] + carry
+        store(tile, at + y * size, cast(minimum(maximum(flat, 0), 255), uint8))
 
 
-@inlined
-def _equalize(window: ndarray, count: int, counts: ndarray, table: ndarray) -> None:
-    low = high = load(window, count - 32, 32)
-    for i in range(0, count - 32, 32):
-        low, high = minimum(low, load(window, i, 32)), maximum(high, load(window, i, 32))
-    used = range(least(low) // 16 * 16, greatest(high) + 1, 16)
-    for i in range(count // 8):  # two histograms, so that equal levels seldom wait on each other
-        for lane in range(8):
-            counts[uintp(272 * (lane % 2)) + window[uintp(8 * i + lane)]] += 1
-    below = int16(0)
-    for level in used:
-        sums = cast(load(counts, level, 16) + load(counts, 272 + level, 16), int16)
-        store(counts, level, splat(int32(0), 16))
-        store(counts, 272 + level, splat(int32(0), 16))
-        sums = running_total(sums) + below
-        below = last_lane(sums)
-        # The extra half keeps float rounding away from whole numbers.
-        store(table, level, cast(cast(sums, float32) * (255 / count) + (count + 1) / (2 * count), uint8))
-    for i in range(0, count, 128):
-        levels, mapped = load(window, i, 128), splat(uint8(0), 128)
-        for level in used:
-            mapped = mapped + pick(load(table, level, 16), levels - level)
-        store(window, i, mapped)
+@helper
+def _slide(canvas: ndarray, corners: ndarray, ramp: tuple, state: ndarray, sums: ndarray) -> None:
+    """Each window's ΣI, Σ(uI) and Σ(vI), slid on from the window before, which `state` remembers."""
+    size, pitch = len(ramp), canvas.shape[1]
+    previous, level, across, down = state[128], state[129], state[130], state[131]
+    for n in range(len(corners)):
+        corner = corners[n]
+        if not 0 < corner - previous < size:
+            for i in range(128):
+                state[i] = 0
+            previous, level, across, down = corner - size, 0, 0, 0
+        for x in range(previous + size, corner + size):
+            column = rising = 0
+            for y in range(size):
+                column += canvas[0, uintp(x + y * pitch)]  # a flat index
+                rising += column
+            leaving, entering = uintp((x - size) & 63), uintp(x & 63)
+            rising = (size + 1) * column - 2 * rising
+            across += (size + 1) * state[leaving] + (size - 1) * column - 2 * level
+            level, down = level + column - state[leaving], down + rising - state[uintp(64) + leaving]
+            state[entering], state[uintp(64) + entering] = column, rising
+        previous, sums[n, 0], sums[n, 1], sums[n, 2] = corner, level, across, down
+    state[128], state[129], state[130], state[131] = previous, level, across, down
 
 
-@inlined
-def _preprocess(
-    canvas: ndarray, corner: int, ramp: tuple, plane: bool, equalize: bool, window: ndarray, scratch: tuple
-) -> None:
-    size = len(ramp)
-    rows, counts, table = scratch
+@helper
+def _fill(canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, tile: ndarray, scratch: tuple) -> None:
+    """Cut out the windows, less their planes."""
+    size, pitch, (state, sums, rows) = len(ramp), canvas.shape[1], scratch
     if plane:
-        _subtract_plane(canvas, corner, ramp, window, rows)
-    else:
-        for y in range(size):
-            store(window, y * size, load(canvas, corner + y * canvas.shape[1], from_tuple(ramp)))
-    if equalize:
-        _equalize(window, size * size, counts, table)
+        _slide(canvas, corners, ramp, state, sums)
+    for n in range(len(corners)):
+        own, at = (sums[n, 0], sums[n, 1], sums[n, 2]), n * size * size
+        if not plane:
+            for y in range(size):
+                store(tile, at + y * size, load(canvas, corners[n] + y * pitch, from_tuple(ramp)))
+        elif size == STEPS:
+            _subtract_small_plane(canvas, corners[n], ramp, own, tile, at)
+        else:
+            _subtract_large_plane(canvas, corners[n], ramp, own, tile, at, rows)
 
 
 @kernel
-def _levels(canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, equalize: bool, out: ndarray) -> None:
-    count = len(ramp) ** 2
-    window = np.zeros(count + 128, uint8)
-    scratch = np.empty(192, int16), np.zeros(2 * 272, int32), np.empty(256, uint8)
-    for n in range(len(corners)):
-        _preprocess(canvas, corners[n], ramp, plane, equalize, window, scratch)
-        for i in range(0, count, 80):
-            store(out, n * count + i, load(window, i, 80))
+def _workspace() -> tuple[ndarray, tuple]:
+    """A tile, and scratch for `_fill`. The state is the last 64 columns' two sums, and the last window and its sums."""
+    state = np.zeros(132, np.int64)
+    state[128] = -FINE
+    return np.zeros(TILE + SLACK, uint8), (state, np.zeros((TILE // STEPS**2, 3), np.int64), np.empty(192, int16))
+
+
+@inlined
+def _used_levels(tile: ndarray, at: int, count: int) -> range:
+    low = high = load(tile, at + count - 32, 32)
+    for i in range(at, at + count - 32, 32):
+        low, high = minimum(low, load(tile, i, 32)), maximum(high, load(tile, i, 32))
+    return range(least(low) // 16 * 16, greatest(high) + 1, 16)
+
+
+@inlined
+def _take_bins(bins: ndarray, level: int) -> Any:
+    """Sixteen levels of both histograms, which are left empty."""
+    both = load(bins, level, 16) + load(bins, SECOND + level, 16)
+    store(bins, level, both * 0)
+    store(bins, SECOND + level, both * 0)
+    return both
+
+
+@inlined
+def _equalized(below: Any, count: int) -> Any:
+    """The extra half keeps float rounding away from whole numbers."""
+    return cast(cast(below, float32) * (255 / count) + (count + 1) / (2 * count), int32)
+
+
+@inlined
+def _tabulate(tile: ndarray, at: int, count: int, bins: ndarray, table: ndarray, levels: int) -> range:
+    """Each used level's equalised value, on a scale of `levels`."""
+    used, below = _used_levels(tile, at, count), int16(0)
+    for i in range(at, at + count, 8):
+        eight = load_word(tile, i)
+        for lane in range(8):
+            bins[uintp(SECOND * (lane % 2) + (eight >> 8 * lane & 255))] += 1
+    for level in used:
+        sums = running_total(cast(_take_bins(bins, level), int16)) + below
+        below = last_lane(sums)
+        store(table, level, cast(minimum(maximum(_equalized(sums, count) * levels >> 8, 0), 255), uint8))
+    return used
+
+
+@kernel
+def _levels(canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, out: ndarray, equalize: bool) -> None:
+    count, (tile, scratch) = len(ramp) ** 2, _workspace()
+    bins, table, mapped = np.zeros(2 * SECOND, int32), np.empty(256, uint8), np.empty(count + SLACK, uint8)
+    for start in range(0, len(corners), TILE // count):
+        some = corners[start : start + TILE // count]
+        _fill(canvas, some, ramp, plane, tile, scratch)
+        for n in range(len(some)):
+            if equalize:
+                used = _tabulate(tile, n * count, count, bins, table, 256)
+                for i in range(0, count, 128):
+                    pixels, picked = load(tile, n * count + i, 128), splat(uint8(0), 128)
+                    for level in used:
+                        picked = picked + pick(load(table, level, 16), pixels - level)
+                    store(mapped, i, picked)
+            for i in range(0, count, 80):
+                store(out, (start + n) * count + i, load(mapped, i, 80) if equalize else load(tile, n * count + i, 80))
 
 
 @kernel
 def _project(
-    canvas: ndarray,
-    corners: ndarray,
-    ramp: tuple,
-    plane: bool,
-    equalize: bool,
-    out: ndarray,
-    weights: ndarray,
+    canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, out: ndarray, packed: ndarray, units: ndarray
 ) -> None:
-    count = len(ramp) ** 2
-    tile, centred = np.empty((32, count), uint8), np.empty(count, float32)
-    for n in range(len(corners)):
-        if n % 32 == 0:
-            _levels(canvas, corners[n : n + 32], ramp, plane, equalize, tile)
-        sums = squares = splat(float32(0), 16)  # small enough to be exact
-        for i in range(0, count, 16):
-            pixels = cast(cast(load(tile, n % 32 * count + i, 16), int32) - 128, float32)
-            sums, squares = sums + pixels, squares + pixels * pixels
-            store(centred, i, pixels)
+    (tile, scratch), bins, step = _workspace(), np.zeros(2 * SECOND, packed.dtype), TILE // STEPS**2
+    for start in range(0, len(corners), step):
+        _fill(canvas, corners[start : start + step], ramp, plane, tile, scratch)
+        _weigh(tile, packed, units, bins, out[start : start + step])
+
+
+@helper
+def _weigh(tile: ndarray, packed: ndarray, units: ndarray, bins: ndarray, out: ndarray) -> None:
+    """A histogram that sums the weights too gives the dot products level by level, with no equalised pixel."""
+    count = STEPS * STEPS
+    for n in range(len(out)):
+        used, below = _used_levels(tile, n * count, count), int16(0)
+        for i in range(count // 8):
+            eight = load_word(tile, n * count + 8 * i)
+            for lane in range(8):
+                bins[uintp(SECOND * (lane % 2) + (eight >> 8 * lane & 255))] += packed[uintp(8 * i + lane)]
+        sums = squares = first = second = splat(float32(0), 16)  # the first two stay small enough to be exact
+        for level in used:
+            fields = _take_bins(bins, level)
+            low = cast(fields, int32)
+            running = running_total(cast(low & 511, int16)) + below
+            below, value = last_lane(running), cast(_equalized(running, count) - 128, float32)
+            weighted = value * cast(low & 511, float32)
+            sums, squares = sums + weighted, squares + weighted * value
+            first = first + value * cast(low >> 9, float32)
+            if len(units) > 1:
+                second = second + value * cast(cast(cast(fields, np.int64) >> 32, int32) - (low >> 31), float32)
         offset = float64(total(sums))
-        out[n, 0], out[n, 1] = 128 + offset / count, total(cast(squares, int32)) - offset * offset / count
-        for k in range(len(weights)):
-            dot = load(centred, 0, 16) * load(weights, k * count, 16)
-            rest = splat(float32(0), 32)
-            for i in range(16, count, 32):  # both 400 and 3600 are 16 more than a multiple of 32
-                rest = rest + load(centred, i, 32) * load(weights, k * count + i, 32)
-            out[n, 2 + k] = total(dot) + total(rest)
+        out[n, 0], out[n, 1] = 128 + offset * (1 / count), total(squares) - offset * offset / count
+        out[n, 2] = total(first) * units[0]
+        if len(units) > 1:
+            out[n, 3] = total(second) * units[1]
 
 
 @kernel
@@ -314,22 +386,33 @@ def _correlate(
 
 @kernel
 def _lookup(
-    canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, equalize: bool, out: ndarray, table: ndarray
+    canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, out: ndarray, equalize: bool, table: ndarray
+) -> None:
+    (tile, scratch), count = _workspace(), len(ramp) ** 2
+    bins, columns = np.zeros(2 * SECOND, int32), np.empty(256, uint8)
+    for level in range(256):
+        columns[level] = level * table.shape[1] >> 8
+    for start in range(0, len(corners), TILE // count):
+        _fill(canvas, corners[start : start + TILE // count], ramp, plane, tile, scratch)
+        _look_up(tile, ramp, equalize, table, bins, columns, out[start : start + TILE // count])
+
+
+@helper
+def _look_up(
+    tile: ndarray, ramp: tuple, equalize: bool, table: ndarray, bins: ndarray, columns: ndarray, out: ndarray
 ) -> None:
     count = len(ramp) ** 2
-    tile = np.empty((LOOKUP_TILE, count), uint8)
-    for start in range(0, len(corners), LOOKUP_TILE):
-        scores = out[start : start + LOOKUP_TILE]
-        _levels(canvas, corners[start : start + LOOKUP_TILE], ramp, plane, equalize, tile)
-        scores[:] = 0
-        for first in range(0, count, 16):  # sixteen rows of the table fit the first-level cache
-            rows = table[first:].ravel()
-            for n in range(len(scores)):
-                even = odd = float32(0)
-                for i in range(0, 16, 2):
-                    even += rows[uintp(256 * i) + tile[n, uintp(first + i)]]
-                    odd += rows[uintp(256 * i + 256) + tile[n, uintp(first + i + 1)]]
-                scores[n] += even + odd
+    for n in range(len(out)):
+        if equalize:
+            _tabulate(tile, n * count, count, bins, columns, table.shape[1])
+        a = b = c = d = float32(0)
+        for i in range(count // 4):
+            four = load_word(tile, n * count + 4 * i)
+            a += table[uintp(4 * i), columns[uintp(four & 255)]]
+            b += table[uintp(4 * i + 1), columns[uintp(four >> 8 & 255)]]
+            c += table[uintp(4 * i + 2), columns[uintp(four >> 16 & 255)]]
+            d += table[uintp(4 * i + 3), columns[uintp(four >> 24 & 255)]]
+        out[n] = (a + b) + (c + d)
 
 
 @kernel

@@ -37,7 +37,7 @@ def project(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: b
 
 
 def lookup(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, table: Tensor) -> Tensor:
-    return _scan("lookup", canvas, corners, size, plane, equalize, table.new_empty(len(corners)), table)
+    return _scan("lookup", canvas, corners, size, plane, equalize, table.new_empty(len(corners)), table, table.shape[1])
 
 
 def direction_distance(windows: Tensor, cells: Tensor, strokes: Tensor, blocks: int, contrast: float) -> Tensor:
@@ -57,36 +57,14 @@ def cascade(canvas: Tensor, corners: Tensor, side: int, model: Cascade) -> Tenso
     sums, corners, inverse = prepare(canvas, corners, side)
     offsets = corner_offsets(model.rectangles, sums.shape[1]).flatten(1)
     learners = torch.cat([offsets, model.rectangles[..., 4], model.offsets[:, None]], 1)
-    scores, alive = (
-        torch.zeros_like(inverse),
-        torch.arange(len(corners), dtype=torch.int32, device=canvas.device),
-    )
+    scores, alive = (torch.zeros_like(inverse), torch.arange(len(corners), dtype=torch.int32, device=canvas.device))
     count = alive.new_full((1,), len(alive))
     for stage in stages(len(learners)):
         survivors, survivor_count = torch.empty_like(alive), torch.zeros_like(count)
         with on_device_of(canvas):
             cascade_kernel[(triton.cdiv(len(alive), 128),)](
-                *(
-                    sums,
-                    corners,
-                    inverse,
-                    learners,
-                    model.scales,
-                    model.votes.contiguous(),
-                    model.floors,
-                    scores,
-                ),
-                *(
-                    alive,
-                    count,
-                    survivors,
-                    survivor_count,
-                    stage.start,
-                    stage.stop,
-                    len(learners),
-                    BINS,
-                    REJECTED,
-                ),
+                *(sums, corners, inverse, learners, model.scales, model.votes.contiguous(), model.floors, scores),
+                *(alive, count, survivors, survivor_count, stage.start, stage.stop, len(learners), BINS, REJECTED),
             )
         alive, count = survivors, survivor_count
     return scores
@@ -106,13 +84,13 @@ def _scan(
     equalize: bool,
     out: Tensor,
     weights: Tensor,
-    dots: int = 0,
+    columns: int = 0,
 ) -> Tensor:
     lanes = triton.next_power_of_2(size * size)
     with on_device_of(canvas):
         scan_kernel[(triton.cdiv(len(corners), WINDOWS_A_PROGRAM),)](
             *(canvas, canvas.shape[1], corners.contiguous(), len(corners), weights.contiguous(), out),
-            *(mode, dots, size, lanes, plane, equalize, WINDOWS_A_PROGRAM),
+            *(mode, columns, size, lanes, plane, equalize, WINDOWS_A_PROGRAM),
             num_warps=max(1, lanes // 1024),
         )
     return out
@@ -127,7 +105,7 @@ def scan_kernel(
     weights: tl.tensor,
     out: tl.tensor,
     mode: tl.constexpr,
-    dots: tl.constexpr,
+    columns: tl.constexpr,
     size: tl.constexpr,
     lanes: tl.constexpr,
     plane: tl.constexpr,
@@ -158,14 +136,14 @@ def scan_kernel(
         if mode == "levels":
             tl.store(out + window * count + position, pixels.to(tl.uint8), inside)
         elif mode == "lookup":
-            tl.store(out + window, tl.sum(tl.load(weights + 256 * position + pixels, inside, 0.0)))
+            tl.store(out + window, tl.sum(tl.load(weights + columns * position + (pixels * columns >> 8), inside, 0.0)))
         else:
             centred = tl.where(inside, pixels - 128, 0)
             offset, squares = tl.sum(centred).to(tl.int64), tl.sum(centred * centred).to(tl.int64)
-            row = out + window * (dots + 2)
+            row = out + window * (columns + 2)
             tl.store(row, 128 + offset.to(tl.float32) / count)
             tl.store(row + 1, (count * squares - offset * offset).to(tl.float32) / count)
-            for k in tl.static_range(dots):
+            for k in tl.static_range(columns):
                 tl.store(row + 2 + k, tl.sum(centred * tl.load(weights + k * count + position, inside, 0.0)))
 
 

@@ -19,17 +19,7 @@ from torch import Tensor
 from facedet_torch.kernels.cpu import suppress_sorted
 from facedet_torch.kernels.simd import cast, fetch_add, inlined, kernel, load, maximum, peek, splat, store
 from facedet_torch.kernels.threads import together
-from facedet_torch.ops.network import (
-    BOX_UNIT,
-    CONTRAST,
-    GREY,
-    OUTPUTS,
-    PATCH,
-    STRIDES,
-    Layer,
-    View,
-    map_shapes,
-)
+from facedet_torch.ops.network import BOX_UNIT, CONTRAST, GREY, OUTPUTS, PATCH, STRIDES, Layer, View, map_shapes
 
 LANES = 16  # output channels at a time; times six positions, their sums fill the registers
 TILES = 12  # Winograd tiles in a task
@@ -78,10 +68,7 @@ def prepare(layers: Sequence[Layer]) -> Plan:
         (1, 1): stem.sum(2).permute(0, 2, 3, 1),
     }
     return Plan(
-        table,
-        torch.cat(parts).numpy(),
-        {k: w.flatten().numpy() for k, w in stems.items()},
-        max(t[1] for t in taken),
+        table, torch.cat(parts).numpy(), {k: w.flatten().numpy() for k, w in stems.items()}, max(t[1] for t in taken)
     )
 
 
@@ -156,14 +143,7 @@ def _arena(floats: int) -> ndarray:
 def _multiply(sums: tuple, values: ndarray, at: tuple, weights: ndarray, first: int, depth: int) -> tuple:
     """Add the product of six rows of `depth` values and a (depth, LANES) matrix."""
     s0, s1, s2, s3, s4, s5 = sums
-    v0, v1, v2, v3, v4, v5 = (
-        uintp(at[0]),
-        uintp(at[1]),
-        uintp(at[2]),
-        uintp(at[3]),
-        uintp(at[4]),
-        uintp(at[5]),
-    )
+    v0, v1, v2, v3, v4, v5 = (uintp(at[0]), uintp(at[1]), uintp(at[2]), uintp(at[3]), uintp(at[4]), uintp(at[5]))
     for k in range(depth):
         row, i = load(weights, first + k * LANES, LANES), uintp(k)
         s0, s1, s2 = s0 + row * values[v0 + i], s1 + row * values[v1 + i], s2 + row * values[v2 + i]
@@ -253,13 +233,7 @@ def _stem(
 
 @kernel
 def _direct(
-    layer: ndarray,
-    task: int,
-    weights: ndarray,
-    arena: ndarray,
-    own: ndarray,
-    source: ndarray,
-    offsets: ndarray,
+    layer: ndarray, task: int, weights: ndarray, arena: ndarray, own: ndarray, source: ndarray, offsets: ndarray
 ) -> None:
     """PIXELS output pixels. Taps outside the map read the arena's zeros."""
     inputs, channels, side, step = layer[INPUTS], layer[CHANNELS], layer[KERNEL], layer[STEP]
@@ -369,12 +343,7 @@ def _winograd(
                 store(scratch, at + 3 * channels, sums[3])
                 store(scratch, at + 4 * channels, sums[4])
                 store(scratch, at + 5 * channels, sums[5])
-    floor, bias_at, place, merges = (
-        float32(0 if layer[RELU] else -np.inf),
-        layer[BIAS],
-        own[0],
-        layer[COARSER] >= 0,
-    )
+    floor, bias_at, place, merges = (float32(0 if layer[RELU] else -np.inf), layer[BIAS], own[0], layer[COARSER] >= 0)
     for n in range(count):
         top, left = divmod(task * TILES + n, across)
         for i in range(4):
@@ -500,10 +469,7 @@ def _candidates(predictions: ndarray, height: int, width: int, limits: ndarray) 
                     continue
                 p, row = predictions[image, start + cell], rows[count]
                 x, y = (cell % columns + 0.5) * stride, (cell // columns + 0.5) * stride
-                wide, tall = (
-                    math.exp(min(p[3], 4)) * stride * BOX_UNIT,
-                    math.exp(min(p[4], 4)) * stride * BOX_UNIT,
-                )
+                wide, tall = (math.exp(min(p[3], 4)) * stride * BOX_UNIT, math.exp(min(p[4], 4)) * stride * BOX_UNIT)
                 if not (left <= x < right and top <= y < bottom and smallest <= max(wide, tall) <= largest):
                     continue
                 row[0], row[1] = image, 1 / (1 + math.exp(-p[0]))

@@ -168,10 +168,7 @@ def layer_kernel(
     sums = tl.zeros((block, lanes), tl.float32)
     parts: tl.constexpr = inputs // depth
     for n in range(side * side * parts):
-        row, column = (
-            y * step + n // parts // side - (side - 1) // 2,
-            x * step + n // parts % side - (side - 1) // 2,
-        )
+        row, column = (y * step + n // parts // side - (side - 1) // 2, x * step + n // parts % side - (side - 1) // 2)
         inside = (row >= 0) & (row < tall) & (column >= 0) & (column < wide)
         values = tl.load(source + (row * wide + column) * inputs + n % parts * depth + k[None, :], inside, 0.0)
         sums = tl.dot(values, tl.load(weight + (n * depth + k[:, None]) * channels + lane, lane < channels, 0.0), sums)
@@ -180,8 +177,4 @@ def layer_kernel(
     if merges:
         above = (image * tl.cdiv(rows, 2) + y // 2) * tl.cdiv(columns, 2) + x // 2
         sums += tl.load(coarser + above * channels + lane, counts, 0.0)
-    tl.store(
-        out + image * out_sixteens * 16 + cell * channels + lane,
-        tl.maximum(sums, 0.0) if relu else sums,
-        counts,
-    )
+    tl.store(out + image * out_sixteens * 16 + cell * channels + lane, tl.maximum(sums, 0.0) if relu else sums, counts)

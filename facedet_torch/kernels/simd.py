@@ -28,16 +28,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
-def inlined(function: Callable[..., Any]) -> Any:
-    """A kernel's helper. It allocates nothing, so its arrays need no reference counts."""
-    return numba.njit(
-        function,
-        error_model="numpy",
-        forceinline=True,
-        _nrt=False,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-    )
+# A kernel's helpers allocate nothing, so their arrays need no reference counts, which are slow atomics.
+_HELPER = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+helper: Any = numba.njit(**_HELPER)
+inlined: Any = numba.njit(**_HELPER, forceinline=True)
 
 
 class Vector(types.Type):
@@ -90,6 +84,16 @@ def load(_: Any, array: Any, offset: Any, like: Any) -> Any:
         return builder.load(_pointer(context, builder, array, values[0], values[1], result), align=1)
 
     return result(array, types.intp, like), build
+
+
+@intrinsic
+def load_word(_: Any, array: Any, offset: Any) -> Any:
+    """Eight bytes as one little-endian integer."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_pointer(context, builder, array, values[0], values[1], types.int64), align=1)
+
+    return types.int64(array, types.intp), build
 
 
 @intrinsic

@@ -26,10 +26,7 @@ def _openmp_parallel() -> Any:
 
 def _after_fork() -> None:
     global _parallel, _pool
-    _parallel, _pool = (
-        None,
-        ThreadPoolExecutor(256),
-    )  # the parent's threads are gone, and OpenMP would wait for them
+    _parallel, _pool = (None, ThreadPoolExecutor(256))  # the parent's threads are gone, and OpenMP would wait for them
 
 
 def _is_forked() -> bool:

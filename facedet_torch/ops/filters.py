@@ -82,10 +82,7 @@ def oriented_gradients(canvas: Tensor) -> Tensor:
     """
     inner = canvas[0, 0, CELL - 1 : 1 - CELL, CELL - 1 : 1 - CELL]
     gx, gy = inner[1:-1, 2:] - inner[1:-1, :-2], inner[2:, 1:-1] - inner[:-2, 1:-1]
-    length, turn = (
-        torch.hypot(gx, gy),
-        torch.atan2(gy, gx).mul_(HOG_BINS / (2 * math.pi)).add_(HOG_BINS - 0.5),
-    )
+    length, turn = (torch.hypot(gx, gy), torch.atan2(gy, gx).mul_(HOG_BINS / (2 * math.pi)).add_(HOG_BINS - 0.5))
     rows, columns = gx.shape[0] // CELL, gx.shape[1] // CELL
 
     def by_block(values: Tensor) -> Tensor:

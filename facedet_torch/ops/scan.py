@@ -66,11 +66,11 @@ def moments_and_dots(windows: Tensor, weights: Tensor) -> Tensor:
 
 
 def lookup(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, table: Tensor) -> Tensor:
-    """(N,): the sum of table[position, level] over each preprocessed window."""
-    rows = 256 * torch.arange(size * size, device=canvas.device)
+    """(N,): the sum of table[position, level · L // 256] over each preprocessed window, for L columns."""
+    rows = table.shape[1] * torch.arange(size * size, device=canvas.device)
 
     def work(tile: Tensor) -> Tensor:
-        features = rows + levels(canvas, tile, size, plane, equalize).flatten(1)
-        return F.embedding_bag(features, table.reshape(-1, 1), mode="sum")[:, 0]
+        columns = levels(canvas, tile, size, plane, equalize).flatten(1).int() * table.shape[1] >> 8
+        return F.embedding_bag(rows + columns, table.reshape(-1, 1), mode="sum")[:, 0]
 
     return in_tiles(work, corners, size)

@@ -76,10 +76,7 @@ def dataset_section(
     number: int, runs: list[Scored], subsets: dict[str, ndarray], results: list[Result], notes: str
 ) -> Section:
     dataset, faces = runs[0].dataset, round(runs[0].ranking.faces)
-    blocks: list[Chart | Table | Gallery] = [
-        *_chart(number, runs, subsets),
-        summary_table("The whole set", results),
-    ]
+    blocks: list[Chart | Table | Gallery] = [*_chart(number, runs, subsets), summary_table("The whole set", results)]
     metric = "ap" if dataset.complete else "recall"
     sizes = {result.subset: result.value for result in results if result.metric == "faces"}
     hard = [subset for subset in subsets if subset not in OFFICIAL]
@@ -151,12 +148,7 @@ def speed_section(runs: list[Scored]) -> Iterator[Section]:
     for index, run in timed:
         accuracy = run.ranking.average_precision() if dataset.complete else run.ranking.recall(run.threshold)
         panel.plot(
-            len(dataset.samples) / run.seconds,
-            accuracy,
-            "o",
-            color=colour(index),
-            label=plain(run.model),
-            markersize=9,
+            len(dataset.samples) / run.seconds, accuracy, "o", color=colour(index), label=plain(run.model), markersize=9
         )
     panel.set(xscale="log", ylim=(0, 1.02))
     add_legend(figure)

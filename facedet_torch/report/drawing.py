@@ -72,11 +72,7 @@ def thumbnail(
 
 def around(box: Sequence[float], factor: float) -> list[float]:
     """A square on a box's centre, `factor` times its longer side."""
-    x, y, reach = (
-        (box[0] + box[2]) / 2,
-        (box[1] + box[3]) / 2,
-        factor * max(box[2] - box[0], box[3] - box[1], 4) / 2,
-    )
+    x, y, reach = ((box[0] + box[2]) / 2, (box[1] + box[3]) / 2, factor * max(box[2] - box[0], box[3] - box[1], 4) / 2)
     return [x - reach, y - reach, x + reach, y + reach]
 
 
@@ -93,10 +89,6 @@ def results_table(title: str, results: Iterable[Result], columns: dict[str, tupl
             low, high = (values.get((model, subset, f"{metric}_{end}")) for end in ("low", "high"))
             text = "–" if math.isnan(value) else str(value) if isinstance(value, int) else f"{value:.{digits}f}"
             row.append(
-                Cell(
-                    text,
-                    "" if low is None else f"{low:.2f}–{high:.2f}",
-                    value == best and len(set(known)) > 1,
-                )
+                Cell(text, "" if low is None else f"{low:.2f}–{high:.2f}", value == best and len(set(known)) > 1)
             )
     return Table(title, ["model", *columns], rows)

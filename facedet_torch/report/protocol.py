@@ -63,18 +63,9 @@ def curves_by_preprocessing(trials: list[Trial]) -> Chart:
     for panel, (name, subset) in zip(axes, keys, strict=True):
         for trial in trials:
             if trial.detector.name == name:
-                template, test = (
-                    trial.detector.classifier.template_preprocessing,
-                    trial.detector.preprocessing,
-                )
+                template, test = (trial.detector.classifier.template_preprocessing, trial.detector.preprocessing)
                 style = (":", "-.", "--", "-")[PREPROCESSINGS.index(template)]
-                _plot(
-                    panel,
-                    trial.curves[subset],
-                    f"{template} / {test}",
-                    colour(PREPROCESSINGS.index(test)),
-                    style,
-                )
+                _plot(panel, trial.curves[subset], f"{template} / {test}", colour(PREPROCESSINGS.index(test)), style)
         _frame(panel, trials[0], subset)
     add_legend(figure)
     return Chart("roc", figure, "Template / test window. The line's style is the first, and its colour the second.")
@@ -85,10 +76,7 @@ def rates_by_training_size(trials: list[Trial], sweep: dict[str, tuple[str, int]
     for panel, subset in zip(axes, trials[0].curves, strict=True):
         for index, family in enumerate(dict.fromkeys(family for family, _ in sweep.values())):
             own = [trial for trial in trials if sweep.get(trial.label, ("",))[0] == family]
-            counts, found = (
-                [sweep[t.label][1] for t in own],
-                [t.curves[subset].detection_rate(1e-3) for t in own],
-            )
+            counts, found = ([sweep[t.label][1] for t in own], [t.curves[subset].detection_rate(1e-3) for t in own])
             low, high = zip(*(wilson(rate, len(own[0].curves[subset].best)) for rate in found), strict=True)
             panel.plot(counts, found, "o-", color=colour(index), label=plain(family))
             panel.fill_between(counts, low, high, color=colour(index), alpha=0.1, linewidth=0)
@@ -132,11 +120,7 @@ def learning_curves(histories: dict[str, list[dict[str, float]]]) -> Section:
         passes = range(1, len(history) + 1)
         for index, part in enumerate(("training", "held-out")):
             panel.plot(
-                passes,
-                [point[f"{part} error rate"] for point in history],
-                ".-",
-                color=colour(index),
-                label=part,
+                passes, [point[f"{part} error rate"] for point in history], ".-", color=colour(index), label=part
             )
             rows.append([Cell(f"{name}, {part}"), *(Cell(f"{history[-1][f'{part} {rate}']:.4f}") for rate in rates)])
         for index in range(1, len(history)):
@@ -167,10 +151,7 @@ def heat_maps(trials: list[Trial], sample: Sample) -> Section:
             scores = scores.cpu()
             rank = torch.searchsorted(scores.flatten().sort().values, scores) / scores.numel()
             heat = F.normalize(-torch.log(1 - rank), math.inf, (0, 1))  # type: ignore[arg-type]
-            start, (height, width) = (
-                side / 2 - side / STEPS / 2,
-                (count * side / STEPS for count in scores.shape),
-            )
+            start, (height, width) = (side / 2 - side / STEPS / 2, (count * side / STEPS for count in scores.shape))
             panel.imshow(heat, cmap="inferno", alpha=0.85, extent=(start, start + width, start + height, start))
         panel.plot(*sample.centres[0].tolist(), "o", color=RIGHT, fillstyle="none", markersize=16)
         panel.set(xlim=(0, grey.shape[1]), ylim=(grey.shape[0], 0))
@@ -205,11 +186,7 @@ def mistakes(trials: list[Trial], count: int = 6) -> list[Section]:
         misses.append(Gallery(trial.label, items))
     return [
         Section("Worst false alarms", "The best-scoring windows of the face-free scenes, one a scene.", alarms),
-        Section(
-            "Worst misses",
-            "Images in which a wrong window (red) beat the face (green), surest first.",
-            misses,
-        ),
+        Section("Worst misses", "Images in which a wrong window (red) beat the face (green), surest first.", misses),
     ]
 
 

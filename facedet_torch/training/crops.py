@@ -99,9 +99,7 @@ class Pool:
         reach = extent / 2 / scale[:, None]
         on_face = (self.faces[face, 1:3] + self.faces[face, 3:5]) / 2 + random.uniform(-0.9, 0.9, (views, 2)) * reach
         centre = np.where(
-            (face >= 0)[:, None] & (random.random((views, 1)) < 0.75),
-            on_face,
-            random.random((views, 2)) * sizes,
+            (face >= 0)[:, None] & (random.random((views, 1)) < 0.75), on_face, random.random((views, 2)) * sizes
         )
         centre = np.where(close_up[:, None], on_face, centre)
         centre = np.clip(

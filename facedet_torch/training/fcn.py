@@ -220,10 +220,7 @@ class Trainer:
         for number, optimizer in enumerate(self.optimizers):
             state: dict[int, dict[str, Tensor]] = {}
             for owner, index, name in (key.split("/") for key in tensors if key.startswith(f"{number}/")):
-                tensor, weight = (
-                    tensors[f"{owner}/{index}/{name}"],
-                    optimizer.param_groups[0]["params"][int(index)],
-                )
+                tensor, weight = (tensors[f"{owner}/{index}/{name}"], optimizer.param_groups[0]["params"][int(index)])
                 state.setdefault(int(index), {})[name] = (
                     torch.empty_like(weight).copy_(tensor) if tensor.ndim else tensor
                 )

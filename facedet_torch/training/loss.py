@@ -55,8 +55,7 @@ class Loss(torch.nn.Module):
             weight = (quality + 0.05) * positive
         score = (_quality_focal(flat[:, 0], target) * ((excused == 0) | (target > 0))).sum()
         boxes, landmarks = decode(
-            flat.index_select(0, chosen.flatten()).view(*chosen.shape, flat.shape[1]),
-            self.anchor[chosen % cells],
+            flat.index_select(0, chosen.flatten()).view(*chosen.shape, flat.shape[1]), self.anchor[chosen % cells]
         )
         box = (_box_error(boxes, truth) * weight).sum()
         points = faces[:, None, 6:].unflatten(2, (5, 2))
@@ -68,10 +67,7 @@ class Loss(torch.nn.Module):
     def _nearby(self, faces: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(G, 75): the cells round each face, whether they may answer for it, and their distance in strides."""
         steps, (stride, across, start, smallest, largest) = self.near[:, :2], self.near[:, 2:].T
-        centre, sides = (
-            (faces[:, None, 2:4] + faces[:, None, 4:6]) / 2,
-            faces[:, None, 4:6] - faces[:, None, 2:4],
-        )
+        centre, sides = ((faces[:, None, 2:4] + faces[:, None, 4:6]) / 2, faces[:, None, 4:6] - faces[:, None, 2:4])
         place = (centre / stride[:, None]).floor() + steps
         on_map = ((place >= 0) & (place < across[:, None])).all(2)
         offset = ((place + 0.5) * stride[:, None] - centre).abs()
