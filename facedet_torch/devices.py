@@ -42,4 +42,4 @@ def full_precision(device: torch.device) -> Iterator[None]:
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"CPU with {torch.get_num_threads()} threads" if device.type == "cpu" else device.type
+    return f"CPU, threads: {torch.get_num_threads()}" if device.type == "cpu" else device.type

@@ -12,6 +12,7 @@ from facedet_torch.__main__ import main
 from facedet_torch.images import to_grey
 
 PACKAGE = Path(fd.__file__).parent
+PORTRAIT = 100, 10, 400, 260
 SHARED = Path(__file__).parents[2] / "shared"
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
@@ -57,14 +58,14 @@ def grey(astronaut):
     return image
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def portrait(astronaut_path):
-    return Image.open(astronaut_path).crop((100, 10, 400, 260))
+    return Image.open(astronaut_path).crop(PORTRAIT)
 
 
 @pytest.fixture(scope="session")
-def saved_forms(portrait, tmp_path_factory):
-    return save_forms(portrait, tmp_path_factory.mktemp("forms"))
+def saved_forms(astronaut_path, tmp_path_factory):
+    return save_forms(Image.open(astronaut_path).crop(PORTRAIT), tmp_path_factory.mktemp("forms"))
 
 
 @pytest.fixture

@@ -239,7 +239,7 @@ def test_exports_keep_awkward_names_apart_and_as_text(command, portrait, monkeyp
 
 def test_exports_read_back_and_corrections_are_kept(detect, photos, portrait):
     folder = photos(2)
-    Image.new("RGB", (64, 64)).save(folder / "pages.tif", save_all=True, append_images=[portrait])
+    Image.new("RGB", (64, 64)).save(folder / "pages.tif", save_all=True, append_images=[portrait.copy()])
     outputs = "--csv", "f.csv", "--coco", "f.json", "--voc", "voc"
     assert detect(*outputs)[0] == 0
     expected = torch.stack([box(row) for row in rows() if row["faces"]])

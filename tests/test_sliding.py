@@ -27,7 +27,7 @@ def test_each_ships_trained_and_both_back_ends_agree(name, grey, device):
     fused, plain = (fd.load(name, device, backend=backend) for backend in ("fused", "torch"))
     assert "cuhk_points" in fused.training_data and math.isfinite(fused.threshold)
     maps, expected = fused.score_maps(grey, min_size=66), plain.score_maps(grey, min_size=66)
-    assert [tuple(level.shape) for level in maps] == [(32, 38), (24, 28), (16, 20), (10, 14), (6, 8), (1, 4)]
+    assert [tuple(level.shape) for level in maps] == [(32, 38), (24, 28), (16, 20), (10, 14), (5, 8), (1, 4)]
     scale = max(float(level.abs().max()) for level in expected)
     torch.testing.assert_close(maps, expected, rtol=0, atol=(1e-3 if name == "gradient" else 1e-4) * scale)
     assert fused.score_maps(grey[:19]) == [] and len(fused(grey[:, :19], threshold=-math.inf)) == 0

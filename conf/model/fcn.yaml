@@ -7,6 +7,7 @@ training: # null takes the value of from_scratch or finetuning
   minutes: null # if the steps would take longer, the schedule is shortened to fit
   batch: null
   crop: null
+  optimizer: null # muon or adamw
   learning_rate: null
   held_out: null # the share of the labelled images kept for validation
   memory_gb: null # for decoded images; a larger set is taken in turns

@@ -14,7 +14,7 @@ WFLW_FLAGS = ("pose", "expression", "illumination", "make-up", "occlusion", "blu
 
 
 def load_negatives(folder: Folder) -> Dataset:
-    return Dataset(folder.root.name, [make_sample(folder.name_of(path), path) for path in folder.ending(SUFFIXES)])
+    return Dataset("face-free scenes", [make_sample(folder.name_of(path), path) for path in folder.ending(SUFFIXES)])
 
 
 def load_fddb(folder: Folder) -> Dataset:

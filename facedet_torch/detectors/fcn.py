@@ -13,12 +13,14 @@ from torch import Tensor
 from facedet_torch.detectors.base import Detector, Search
 from facedet_torch.detectors.network import Network
 from facedet_torch.kernels import choose_backend
+from facedet_torch.ops.boxes import holds
 from facedet_torch.ops.network import PATCH, STRIDES, View
 from facedet_torch.structures import Detections
 
 OVERLAP = 0.4
 WHOLE = 400  # pixels: a level no longer than this needs no coarser one
 HANDOVER = (200, 320)  # the face sizes, on the finer level, that two levels both look for
+PART_SCORE = 0.8  # of a huge face's own: a weaker detection inside it is one of its parts
 TILE_PIXELS = 2**25  # in one pass: of one tile, or of a batch
 SURE_SIZE = 24  # a level may be skipped if the next still shows the smallest wanted face this large
 
@@ -45,7 +47,7 @@ class FCN(Detector):
         for indices, batch in _batches(images, device):
             height, width = batch.shape[2:]
             rows = list(self._candidates(kernels, plan, batch, search)) or [torch.zeros(0, 16, device=device)]
-            merged = rows[0] if len(rows) == 1 else torch.cat(rows)
+            merged = rows[0] if len(rows) == 1 else _without_parts(rows)
             selected = kernels.select(merged, height, width, OVERLAP, search.max_faces, len(batch))
             for index, faces in zip(indices, selected, strict=True):
                 found[index] = Detections(faces[:, 2:6], faces[:, 1], faces[:, 6:].view(-1, 5, 2))
@@ -101,6 +103,17 @@ class FCN(Detector):
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_plans": {}}
+
+
+def _without_parts(parts: list[Tensor]) -> Tensor:
+    """Join the candidates. A fine level sees only part of a huge face, and may take an eye or a tooth for one."""
+    rows = torch.cat(parts)
+    if len(rows) == len(parts[0]):
+        return rows
+    for huge in rows[(rows[:, 1] > 0.5) & ((rows[:, 4:6] - rows[:, 2:4]).amax(1) > HANDOVER[1])].split(64):
+        is_weaker = (rows[:, None, 0] == huge[:, 0]) & (rows[:, None, 1] < PART_SCORE * huge[:, 1])
+        rows = rows[~(is_weaker & holds(huge[:, 2:6], (rows[:, None, 2:4] + rows[:, None, 4:6]) / 2)).any(1)]
+    return rows
 
 
 def _logit(threshold: float) -> float:

@@ -53,8 +53,9 @@ def curves_by_subset(trials: list[Trial]) -> Chart:
             _plot(panel, trial.curves[subset], plain(trial.label), colour(index), band=len(trials) <= 6)
         _frame(panel, trials[0], subset)
     add_legend(figure)
-    bands = "Bands are 95% Wilson intervals. " if len(trials) <= 6 else ""
-    return Chart("roc", figure, f"{bands}In the grey part, a single false alarm is already a higher rate.")
+    caption = "The dotted line is chance." + " Bands are 95% Wilson intervals." * (len(trials) <= 6)
+    caption += " In the grey part, one false alarm is already a higher rate." * (trials[0].negative_windows < 1e6)
+    return Chart("roc", figure, caption)
 
 
 def curves_by_preprocessing(trials: list[Trial]) -> Chart:
@@ -127,6 +128,7 @@ def learning_curves(histories: dict[str, list[dict[str, float]]]) -> Section:
             if history[index]["round"] != history[index - 1]["round"]:
                 panel.axvline(index + 0.5, color="grey", linewidth=0.6)
         panel.set_ylim(bottom=0)
+        panel.locator_params("x", integer=True)
     add_legend(figure)
     text = (
         "A high training error is underfitting, and a held-out error far above it is overfitting. Each bootstrap "

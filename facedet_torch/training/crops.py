@@ -86,8 +86,12 @@ class Pool:
         face = np.where(counts > 0, self.first_face[picture] + (random.random(views) * counts).astype(int), -1)
         face = np.where(close_up, self.largest[picture], face)
         scale = _log_uniform(SCALES, views, random)
-        wanted = _log_uniform(CLOSE_UPS, views, random) * side / 384
+        wanted = _log_uniform(CLOSE_UPS, views, random)
         scale = np.where(close_up, np.clip(wanted / self.face_sizes[face], SCALES[0], MOST_ZOOM), scale)
+        # A fine level also meets faces too large for it, whose parts must count as background.
+        scale *= np.where(
+            close_up & (wanted > CLOSE_UPS[1] / 2), np.maximum(_log_uniform((0.1, 5), views, random), 1), 1
+        )
         angle = np.where(random.random(views) < TILTED, random.uniform(-TILT, TILT, views), 0)
         mirror = np.where(random.random(views) < 0.5, -1, 1)
         stretch = np.exp(random.normal(0, 0.04, views))
@@ -97,7 +101,8 @@ class Pool:
         extent = np.where(whole, side, side / 2)[:, None]
         corner = np.where(whole[:, None], 0, np.tile([[0, 0], [1, 0], [0, 1], [1, 1]], (batch, 1)) * side / 2)
         reach = extent / 2 / scale[:, None]
-        on_face = (self.faces[face, 1:3] + self.faces[face, 3:5]) / 2 + random.uniform(-0.9, 0.9, (views, 2)) * reach
+        roam = np.maximum(reach, self.face_sizes[face, None] / 2 - reach)
+        on_face = (self.faces[face, 1:3] + self.faces[face, 3:5]) / 2 + random.uniform(-0.9, 0.9, (views, 2)) * roam
         centre = np.where(
             (face >= 0)[:, None] & (random.random((views, 1)) < 0.75), on_face, random.random((views, 2)) * sizes
         )
