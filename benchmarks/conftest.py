@@ -9,6 +9,7 @@ from PIL import Image
 from table import markdown
 
 import facedet_torch as fd
+from facedet_torch.detectors import shipped
 from facedet_torch.devices import choose_device, describe
 
 ASTRONAUT = Path(fd.__file__).parent / "data" / "demo_set" / "astronaut.jpg"
@@ -17,12 +18,21 @@ SHARED = Path(__file__).parents[2] / "shared"
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="cpu, cuda or mps")
+    parser.addoption("--fcn", default="fcn", help="the file of an fcn to time in place of the shipped one")
     parser.addoption("--peers-root", default=str(SHARED / "peers"), help="the folder with YuNet's file")
 
 
 @pytest.fixture(scope="session")
 def device(request):
     return choose_device(request.config.getoption("--device"))
+
+
+@pytest.fixture(scope="session")
+def fcn(request):
+    name = request.config.getoption("--fcn")
+    if name == "fcn" and name not in shipped():
+        pytest.skip("needs --fcn FILE")
+    return name if name == "fcn" else Path(name).absolute()
 
 
 @pytest.fixture(scope="session")

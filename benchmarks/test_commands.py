@@ -65,19 +65,32 @@ def folder_of(tmp_path_factory, photo):
     return make
 
 
+@pytest.mark.usefixtures("fcn")
 def test_import_torch(process):
     process(["-c", "import torch"], "cold start", "import torch", rival=True, rounds=5)
 
 
-def test_one_photo(process, device):
-    process(facedet("detect", device, ROOT / "astronaut.jpg"), "cold start", "facedet detect photo.jpg", rounds=5)
+def test_one_photo(process, fcn, device):
+    process(
+        facedet("detect", device, "--model", fcn, ROOT / "astronaut.jpg"),
+        "cold start",
+        "facedet detect photo.jpg",
+        rounds=5,
+    )
 
 
-def test_photos(process, folder_of, device):
+def test_photos(process, fcn, folder_of, device):
     folder = folder_of(2000, (480, 360), (1200, 900))
-    process(facedet("detect", device, folder, "--out", "faces.jsonl"), "2,000 photos", "facedet detect", 2000, "images")
+    process(
+        facedet("detect", device, "--model", fcn, folder, "--out", "faces.jsonl"),
+        "2,000 photos",
+        "facedet detect",
+        2000,
+        "images",
+    )
 
 
+@pytest.mark.usefixtures("fcn")
 def test_photos_in_a_plain_loop(process, folder_of, request):
     pytest.importorskip("cv2")
     if not (yunet := Path(request.config.getoption("--peers-root"), YUNET_FILE).absolute()).is_file():
@@ -87,19 +100,25 @@ def test_photos_in_a_plain_loop(process, folder_of, request):
 
 
 @pytest.mark.parametrize("count", [5000, 50_000])
-def test_many_small_files(process, folder_of, device, count):
+def test_many_small_files(process, fcn, folder_of, device, count):
     folder = folder_of(count, (64, 64), (320, 240))
     process(
-        facedet("detect", device, folder, "--out", "faces.jsonl"), "small files", f"{count:,} files", count, "images"
+        facedet("detect", device, "--model", fcn, folder, "--out", "faces.jsonl"),
+        "small files",
+        f"{count:,} files",
+        count,
+        "images",
     )
 
 
-def test_a_poster(process, photo, device, tmp_path):
+def test_a_poster(process, fcn, photo, device, tmp_path):
     poster = Image.new("RGB", (14_032, 19_866), "ivory")
     poster.paste(Image.fromarray(photo(4000, 4000)), (5000, 5000))
     poster.save(tmp_path / "poster.tif")
     del poster
-    process(facedet("detect", device, tmp_path / "poster.tif"), "a 279-megapixel TIFF", "facedet detect")
+    process(
+        facedet("detect", device, "--model", fcn, tmp_path / "poster.tif"), "a 279-megapixel TIFF", "facedet detect"
+    )
     (tmp_path / "poster.tif").unlink()
 
 

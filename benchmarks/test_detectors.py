@@ -21,8 +21,8 @@ def yunet_file(request):
     return str(path) if path.is_file() else pytest.skip(f"no {path}")
 
 
-def ours(device, _):
-    return fd.load(device=device)
+def ours(device, request):
+    return fd.load(request.getfixturevalue("fcn"), device)
 
 
 def opencv(_, request):
@@ -67,6 +67,7 @@ CONTENDERS = {"fcn": ours, "YuNet, OpenCV": opencv, "YuNet, ONNX Runtime": onnx_
 
 @pytest.mark.parametrize("label", CONTENDERS)
 @pytest.mark.parametrize("size", SIZES, ids=str)
+@pytest.mark.usefixtures("fcn")
 def test_one_image(timed, photo, device, request, size, label):
     if label != "fcn" and device.type != "cpu":
         pytest.skip("the peers run on the CPU")
@@ -86,10 +87,10 @@ def test_one_image(timed, photo, device, request, size, label):
 
 @pytest.mark.parametrize("backend", ["fused", "torch"])
 @pytest.mark.parametrize("count", [1, 32, 192])
-def test_batch_on_the_device(timed, photo, device, count, backend):
+def test_batch_on_the_device(timed, photo, device, fcn, count, backend):
     if count > 32 and device.type == "cpu":
         pytest.skip("a CPU gains nothing from a batch")
-    detector = fd.load(device=device, backend=backend)
+    detector = fd.load(fcn, device, backend=backend)
     batch = torch.from_numpy(photo(640, 480)).permute(2, 0, 1).repeat(count, 1, 1, 1).to(device)
     timed(
         lambda: detector(batch),

@@ -22,6 +22,7 @@ from facedet_torch.errors import InputError, check_choice, check_range
 from facedet_torch.structures import Dataset
 
 PACKAGE = "facedet_torch.conf"
+SWEEP = {"-m", "--multirun"}
 PATH_SETTING = re.compile(
     r"(\+{0,2}(?:data_root|peers_root|out|init|faces|scenes|datasets|(?:train|test)\.\w+|hydra\.(?:run|sweep)\.dir))=(?!null$|[\[{'\"]|.*\$\{)(.+)"
 )
@@ -52,8 +53,9 @@ def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> Non
             _fail(error)
 
     try:
-        sweeps = bool({"-m", "--multirun"} & set(sys.argv))
+        sweeps = bool(SWEEP & set(sys.argv))
         sys.argv[1:] = [_quoted(argument, sweeps) for argument in sys.argv[1:]]
+        sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: word not in SWEEP)  # Hydra takes it only at either end
         _check_overrides(config_name, sys.argv[1:])
     except (InputError, HydraException, OmegaConfBaseException) as error:
         _fail(error)

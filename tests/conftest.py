@@ -1,3 +1,4 @@
+import math
 import os
 import sys
 from pathlib import Path
@@ -9,6 +10,10 @@ from PIL import Image
 
 import facedet_torch as fd
 from facedet_torch.__main__ import main
+from facedet_torch.detectors import shipped
+from facedet_torch.detectors.fcn import FCN
+from facedet_torch.detectors.network import Network
+from facedet_torch.detectors.store import save
 from facedet_torch.images import to_grey
 
 PACKAGE = Path(fd.__file__).parent
@@ -20,6 +25,8 @@ INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not (torch.cuda.is_available() or INTERPRETED):
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("trained_fcn") and "fcn" not in shipped():
+        pytest.skip("needs fcn's weights in facedet_torch/weights")
 
 
 @pytest.fixture(autouse=True)
@@ -85,3 +92,19 @@ def command(monkeypatch, capsys, tmp_path):
 
     monkeypatch.chdir(tmp_path)
     return run
+
+
+@pytest.fixture(scope="session")
+def random_fcn(astronaut, tmp_path_factory):
+    """The file of an untrained fcn that finds some dozen faces in a photo: enough to test all but its accuracy."""
+    torch.manual_seed(0)
+    network = Network([16, 32, 64, 64], [1, 3, 3, 4], [2, 1])
+    with torch.no_grad():
+        for _ in range(100):  # settles the norms
+            network(astronaut[None, :, ::4, ::4])
+        for unit in network.units[-3:]:
+            unit.conv.bias.zero_()
+    detector = FCN(network.eval())
+    detector.threshold = float(detector(astronaut, -math.inf).scores[30:32].mean())
+    save(detector, path := tmp_path_factory.mktemp("model") / "random.safetensors")
+    return path

@@ -15,15 +15,17 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import facedet_torch as fd
 from facedet_torch.collection import sheet
 from facedet_torch.collection.journal import Journal
+from facedet_torch.collection.pictures import UPRIGHT, aligned_crop
 from facedet_torch.data import open_dataset
 from facedet_torch.ops.boxes import iou
 
-DETECT = [sys.executable, "-m", "facedet_torch.detect", "--device", "cpu"]
+MODEL = ["--model", "adaboost", "--min-size", "60", "--device", "cpu"]
+DETECT = [sys.executable, "-m", "facedet_torch.detect", *MODEL]
 
 
 def rows(path="faces.jsonl"):
@@ -49,24 +51,33 @@ def photos(tmp_path, portrait):
 
 
 @pytest.fixture
+def command(command):
+    """With a model that ships. A later option replaces these."""
+    return lambda name, *more: command(name, *MODEL * (name == "detect"), *more)
+
+
+@pytest.fixture
 def detect(command):
-    return lambda *more: command("detect", "photos", "--out", "faces.jsonl", "--device", "cpu", *more)
+    return lambda *more: command("detect", "photos", "--out", "faces.jsonl", *more)
 
 
 def test_every_form_gives_the_same_face(command, saved_forms, portrait, device):
     assert command("detect", next(iter(saved_forms)).parent, "--out", "faces.jsonl", "--device", device)[0] == 0
-    found, expected = {(row["path"], row["page"]): row for row in rows()}, fd.load(device="cpu")(portrait).boxes[0]
+    found, expected = (
+        {(row["path"], row["page"]): row for row in rows()},
+        fd.load("adaboost", "cpu")(portrait, min_size=60).boxes[0],
+    )
     for path, (_, page) in saved_forms.items():
         row = found.pop((str(path), page))
         assert list(row) == ["path", "page", "width", "height", "faces", "error"]
-        assert (row["width"], row["height"]) == portrait.size and iou(box(row), expected) > 0.9, path.name
+        assert (row["width"], row["height"]) == portrait.size and iou(box(row), expected) > 0.65, path.name
     assert found and not any(row["faces"] for row in found.values())  # the blank first pages
     assert "Zoë 얼굴" in Path("faces.jsonl").read_text("utf-8")
 
 
 def test_without_out_it_prints_a_summary(command, astronaut_path, tmp_path):
     status, printed, _ = command("detect", astronaut_path)
-    assert status == 0 and "(512×512): 1 face\n  score 0." in printed and not list(tmp_path.iterdir())
+    assert status == 0 and "(512×512): 1 face\n  score " in printed and not list(tmp_path.iterdir())
 
 
 def test_nothing_is_skipped_silently(detect, photos):
@@ -93,21 +104,32 @@ def test_sideways_scans(command, portrait, turns):
     Image.fromarray(np.rot90(np.array(portrait), -turns)).save("scan.png")
     assert command("detect", "scan.png", "--turns", "--out", "faces.jsonl", "--crops", "crops")[0] == 0
     (row,) = rows()
-    left, top, right, bottom = fd.load(device="cpu")(portrait).boxes[0].round().int().tolist()
+    left, top, right, bottom = fd.load("adaboost", "cpu")(portrait, min_size=60).boxes[0].round().int().tolist()
     mask = np.zeros((250, 300))
     mask[top:bottom, left:right] = 1
     y, x = np.rot90(mask, -turns).nonzero()
     assert row["turn"] == 90 * turns and box(row).tolist() == pytest.approx(
         [x.min(), y.min(), x.max() + 1, y.max() + 1], abs=1
     )
-    eyes = fd.load(device="cpu")(next(Path("crops").rglob("*.jpg"))).landmarks[0, :2]
-    assert (eyes - 160 * torch.tensor([[0.36, 0.42], [0.64, 0.42]])).abs().max() < 5
+    crop = fd.load("adaboost", "cpu")(next(Path("crops").rglob("*.jpg")), min_size=60)
+    assert iou(crop.boxes[0], torch.tensor([27, 27, 133, 133])) > 0.65  # upright, and in the middle
+
+
+@pytest.mark.parametrize("scale", [0.5, 9])
+def test_crops_are_aligned_by_the_landmarks(scale):
+    points = UPRIGHT * 160 * scale * np.exp(0.6j) + 60 * scale
+    image = Image.new("L", (round(250 * scale),) * 2)
+    ImageDraw.Draw(image).circle((points[1].real, points[1].imag), 5 * scale, 255)
+    face = {"box": [0, 0, 1, 1], "landmarks": [[point.real, point.imag] for point in points]}
+    y, x = (np.array(aligned_crop(image, face)) > 128).nonzero()
+    assert (x.mean(), y.mean()) == pytest.approx((0.64 * 160, 0.42 * 160), abs=1.5)
 
 
 def test_reduced_jpegs_give_boxes_in_the_full_image(command, portrait):
     portrait.resize((1801, 1503)).save("large.jpg")
-    command("detect", "large.jpg", "--out", "whole.jsonl")
-    command("detect", "large.jpg", "--out", "faces.jsonl", "--min-size", 200)
+    Image.open("large.jpg").save("large.png", compress_level=1)
+    command("detect", "large.png", "--out", "whole.jsonl", "--min-size", 50 * 1.2**10)
+    command("detect", "large.jpg", "--out", "faces.jsonl", "--min-size", 50 * 1.2**10)
     assert (rows()[0]["width"], rows()[0]["height"]) == (1801, 1503) and iou(
         box(rows()[0]), box(rows("whole.jsonl")[0])
     ) > 0.85
@@ -187,7 +209,7 @@ def test_what_is_not_ours_is_refused(detect, command, photos):
 
 
 def test_killed_three_times_and_out_of_disk(detect, photos):
-    photos(1200)
+    photos(2400)
     detect()
     job, out = [*DETECT, "photos", "--out", "killed.jsonl"], Path("killed.jsonl")
     for _ in range(3):
@@ -198,7 +220,7 @@ def test_killed_three_times_and_out_of_disk(detect, photos):
             time.sleep(random.random() * 0.3)
             process.kill()
     full = subprocess.run(["bash", "-c", 'ulimit -f 300; exec "$@"', "-", *job], capture_output=True, text=True)
-    assert full.returncode == 2 and full.stderr.count("\n") == 1 and len(rows_in(out)) < 1200
+    assert full.returncode == 2 and full.stderr.count("\n") == 1 and len(rows_in(out)) < 2400
     assert subprocess.run(job).returncode == 0 and out.read_bytes() == Path("faces.jsonl").read_bytes()
 
 
@@ -253,7 +275,7 @@ def test_exports_read_back_and_corrections_are_kept(detect, photos, portrait):
     assert "edited" in detect(*outputs)[2] and Path("f.json").read_text() == "corrected"
 
 
-def test_the_labelling_loop(detect, command, photos):
+def test_the_labelling_loop(detect, command, photos, random_fcn):
     """Detect, export, correct, evaluate by tag, fine-tune, and detect with the result."""
     photos(6)
     detect("--coco", "found.json")
@@ -262,13 +284,20 @@ def test_the_labelling_loop(detect, command, photos):
         annotation["attributes"] = {"occluded": False, "faded": annotation["id"] <= 2}
     coco["annotations"][0]["bbox"] = [0, 150, 60, 60]
     Path("corrected.json").write_text(json.dumps(coco))
-    arguments = "experiment=unconstrained", "datasets=corrected.json", "models=[fcn,faces.jsonl]", "hydra.run.dir=run"
+    arguments = (
+        "experiment=unconstrained",
+        "datasets=corrected.json",
+        "models=[adaboost,faces.jsonl]",
+        "min_size=60",
+        "hydra.run.dir=run",
+    )
     assert command("evaluate", *arguments)[0] == 0
     with Path("run/results.csv").open() as file:
         values = {(row["model"], row["subset"], row["metric"]): float(row["value"]) for row in csv.DictReader(file)}
-    assert values["fcn", "faded", "recall"] == values["faces", "faded", "recall"] == 0.5
+    assert values["adaboost", "faded", "recall"] == values["faces", "faded", "recall"] == 0.5
     arguments = (
         "model=fcn",
+        f"init={random_fcn}",
         "faces=corrected.json",
         "model.training.steps=3",
         "out=own.safetensors",
@@ -276,7 +305,8 @@ def test_the_labelling_loop(detect, command, photos):
     )
     assert command("train", *arguments)[0] == 0 and Path("run/loss.png").exists()
     assert "fine-tuned" in fd.load("own.safetensors").training_data
-    assert "6 faces" in command("detect", "photos", "--model", "own.safetensors")[1]
+    assert command("detect", "photos", "--model", "own.safetensors", "--out", "own.jsonl", "--threshold", 0)[0] == 0
+    assert len(rows("own.jsonl")[0]["faces"][0]["landmarks"]) == 5
 
 
 def test_ray_loses_a_worker_and_no_row(detect, photos, monkeypatch):
@@ -287,7 +317,7 @@ def test_ray_loses_a_worker_and_no_row(detect, photos, monkeypatch):
     monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
     from ray.cluster_utils import Cluster
 
-    photos(600)
+    photos(1200)
     detect()
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
@@ -297,7 +327,7 @@ def test_ray_loses_a_worker_and_no_row(detect, photos, monkeypatch):
         with subprocess.Popen([*DETECT, "photos", "--out", out, "--ray", cluster.address]) as job:
             while job.poll() is None and not rows_in(out):
                 time.sleep(0.01)
-            assert len(rows_in(out)) < 600
+            assert len(rows_in(out)) < 1200
             cluster.remove_node(second, allow_graceful=False)
             assert job.wait(300) == 0
         assert out.read_bytes() == Path("faces.jsonl").read_bytes()

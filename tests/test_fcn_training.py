@@ -13,7 +13,7 @@ from facedet_torch.structures import Dataset
 from facedet_torch.training import fcn
 from facedet_torch.training.checkpoints import Checkpoint
 from facedet_torch.training.crops import Pool, cut_crops
-from facedet_torch.training.loss import Loss
+from facedet_torch.training.loss import SHARPNESS, Loss
 from facedet_torch.training.muon import orthogonalised
 
 CPU = torch.device("cpu")
@@ -61,7 +61,7 @@ def test_a_perfect_prediction_costs_nothing_and_an_ignored_face_is_free():
     predictions = torch.cat([*parts, (face[:, 6:] - place.repeat(1, 5)) / stride, stride * 0], 1)[None]
     assert loss(predictions, face).abs().max() < 1e-4
     assert loss(predictions, face * (torch.arange(16) != 1)).abs().max() < 1e-4
-    assert loss(predictions, face[:0]).tolist() == pytest.approx([20 * int(inside.sum()), 0, 0], rel=1e-3)
+    assert loss(predictions, face[:0]).tolist() == pytest.approx([20 / SHARPNESS * int(inside.sum()), 0, 0], rel=1e-3)
 
 
 def test_muon_is_near_the_polar_factor():

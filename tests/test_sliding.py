@@ -70,20 +70,21 @@ def test_tiles_give_the_whole_result(name, grey, monkeypatch):
 
 
 def best_box(name, image):
-    return fd.load(name, "cpu")(image, min_size=60).boxes[0].tolist()
+    return fd.load(name, "cpu")(image, -math.inf, 60).boxes[0].tolist()
 
 
 @pytest.mark.parametrize("name", ["snow", "fcn"])
-def test_threads_forks_and_pickles(name, astronaut):
+def test_threads_forks_and_pickles(name, astronaut, random_fcn):
+    name = random_fcn if name == "fcn" else name
     threads, detector = torch.get_num_threads(), pickle.loads(pickle.dumps(fd.load(name, "cpu")))
     expected = best_box(name, astronaut)
     with ThreadPoolExecutor(3) as pool:
-        results = pool.map(lambda image: detector(image, min_size=60), [astronaut] * 6)
+        results = pool.map(lambda image: detector(image, -math.inf, 60), [astronaut] * 6)
         assert all(found.boxes[0].tolist() == expected for found in results)
     if "fork" in multiprocessing.get_all_start_methods():
         loader = torch.utils.data.DataLoader(
             [astronaut],
-            collate_fn=lambda batch: detector(batch, min_size=60)[0].boxes[0].tolist(),
+            collate_fn=lambda batch: detector(batch, -math.inf, 60)[0].boxes[0].tolist(),
             num_workers=1,
             timeout=120,
             multiprocessing_context="fork",

@@ -12,3 +12,4 @@ training:
   scenery: 0.6 # random non-face windows for each face window
   rounds: 6 # of bootstrap
   mined: 0.3 # false hits added in a round, for each face window
+  false_alarm_rate: 2.0e-7 # of the held-out scenes' windows, at the default threshold

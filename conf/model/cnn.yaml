@@ -8,3 +8,4 @@ training:
   variants: 12 # windows of each face
   scenery: 1.0 # random non-face windows for each face window
   rounds: 3 # of bootstrap
+  false_alarm_rate: 1.0e-6 # of the held-out scenes' windows, at the default threshold

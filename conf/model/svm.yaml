@@ -10,3 +10,4 @@ training:
   variants: 4 # windows of each face
   scenery: 1.0 # random non-face windows for each face window
   rounds: 2 # of bootstrap
+  false_alarm_rate: 1.0e-6 # of the held-out scenes' windows, at the default threshold

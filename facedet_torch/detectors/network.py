@@ -55,7 +55,7 @@ class Unit(nn.Module):
         if self.conv.bias is not None:
             nn.init.normal_(self.conv.weight, std=0.01)
             nn.init.zeros_(self.conv.bias)
-            nn.init.constant_(self.conv.bias[:1], -math.log(99))  # faces are rare
+            nn.init.constant_(self.conv.bias[:1], -math.log(999))  # faces are rare
         elif self.norm and self.skips:
             nn.init.constant_(self.norm.weight, 0.5)
 

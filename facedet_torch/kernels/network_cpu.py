@@ -17,7 +17,7 @@ from numpy import float32, int16, ndarray, uint8, uintp
 from torch import Tensor
 
 from facedet_torch.kernels.cpu import suppress_sorted
-from facedet_torch.kernels.simd import cast, fetch_add, inlined, kernel, load, maximum, peek, splat, store
+from facedet_torch.kernels.simd import cast, fetch_add, helper, inlined, kernel, load, maximum, peek, splat, store
 from facedet_torch.kernels.threads import together
 from facedet_torch.ops.network import BOX_UNIT, CONTRAST, GREY, OUTPUTS, PATCH, STRIDES, Layer, View, map_shapes
 
@@ -177,7 +177,7 @@ def _offsets(offsets: ndarray, first: int, shift: int) -> tuple:
     return o[0] + shift, o[1] + shift, o[2] + shift, o[3] + shift, o[4] + shift, o[5] + shift
 
 
-@kernel
+@helper
 def _stem(
     layer: ndarray,
     y: int,
@@ -231,7 +231,7 @@ def _stem(
                 _store_rows(arena, inside, sums, 0)
 
 
-@kernel
+@helper
 def _direct(
     layer: ndarray, task: int, weights: ndarray, arena: ndarray, own: ndarray, source: ndarray, offsets: ndarray
 ) -> None:
@@ -293,7 +293,7 @@ def _gather(source: ndarray, at: tuple) -> tuple:
     return m0 + plus + wide_plus, minus + wide_minus * 2, plus + wide_plus * 4, minus + m5 + wide_minus * 8
 
 
-@kernel
+@helper
 def _winograd(
     layer: ndarray,
     task: int,

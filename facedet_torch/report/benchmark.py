@@ -150,7 +150,7 @@ def speed_section(runs: list[Scored]) -> Iterator[Section]:
         panel.plot(
             len(dataset.samples) / run.seconds, accuracy, "o", color=colour(index), label=plain(run.model), markersize=9
         )
-    panel.set(xscale="log", ylim=(0, 1.02))
+    panel.set(xlim=(0, None), ylim=(0, 1.02))
     add_legend(figure)
     text = "From decoded pixels to boxes, one image at a time, at each model's lowest threshold. The top right is best."
     yield Section("Accuracy against speed", text, [Chart("speed", figure, f"All of {dataset.name}.")])

@@ -148,13 +148,13 @@ def heat_maps(trials: list[Trial], sample: Sample) -> Section:
     figure = Figure((3 * columns, rows * (3 * grey.shape[0] / grey.shape[1] + 0.35)), layout="constrained")
     for index, trial in enumerate([None, *trials]):
         panel = figure.add_subplot(rows, columns, index + 1, title=plain(trial.label) if trial else "image")
-        panel.imshow(grey, cmap="gray", vmin=0, vmax=255, extent=(0, grey.shape[1], grey.shape[0], 0))
+        panel.imshow(grey.numpy(), cmap="gray", vmin=0, vmax=255, extent=(0, grey.shape[1], grey.shape[0], 0))
         for scores in trial.detector.score_maps(grey, max(side, 4), max(side, 4)) if trial else ():
             scores = scores.cpu()
             rank = torch.searchsorted(scores.flatten().sort().values, scores) / scores.numel()
             heat = F.normalize(-torch.log(1 - rank), math.inf, (0, 1))  # type: ignore[arg-type]
             start, (height, width) = (side / 2 - side / STEPS / 2, (count * side / STEPS for count in scores.shape))
-            panel.imshow(heat, cmap="inferno", alpha=0.85, extent=(start, start + width, start + height, start))
+            panel.imshow(heat.numpy(), cmap="inferno", alpha=0.85, extent=(start, start + width, start + height, start))
         panel.plot(*sample.centres[0].tolist(), "o", color=RIGHT, fillstyle="none", markersize=16)
         panel.set(xlim=(0, grey.shape[1]), ylim=(grey.shape[0], 0))
         panel.set_axis_off()

@@ -15,6 +15,7 @@ from facedet_torch.ops.network import STRIDES, anchors, decode, map_shapes
 NEAR = 5  # cells a side, on each map
 SIZES = ((0, 112), (20, 288), (56, 1e9))  # of the faces that each map may answer for
 MOST = 10  # cells for one face
+SHARPNESS = 1.5  # the focal loss leaves background at 0.05, so the network learns logits this much steeper
 TERMS = ("score", "box", "landmarks")
 
 
@@ -81,6 +82,7 @@ class Loss(torch.nn.Module):
 
 
 def _quality_focal(logits: Tensor, target: Tensor) -> Tensor:
+    logits = logits / SHARPNESS
     return F.binary_cross_entropy_with_logits(logits, target, reduction="none") * (logits.sigmoid() - target).square()
 
 
