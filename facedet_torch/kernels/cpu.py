@@ -420,33 +420,30 @@ def _directions(
     windows: ndarray, corners: ndarray, template: ndarray, blocks: int, contrast: float, out: ndarray
 ) -> None:
     size, count = FINE, len(corners)
-    # Running sums down the columns of gx² + gy², gx² - gy² and gx·gy, in rows of 64.
-    sums = np.zeros((size + 1, 3, 64), float32)
-    cells = np.zeros((3, count + 8), float32)
-    near = splat(float32(blocks), 8) - cast(from_tuple((0, 1, 2, 3, 4, 5, 6, 7)), float32)
-    near = minimum(maximum(near, 0), 1)  # a mask of the neighbourhood's columns
-    window = np.zeros(size * size + 64, float32)
+    # For each row of cells, its columns' sums of 2(gx² + gy²), gx² - gy² and 4·gx·gy, in rows of 64.
+    sums, needed = np.zeros(size * 192, float32), np.zeros(size, np.bool_)
+    for cell in range(count):
+        needed[corners[cell, 0]] = True
+    cells, window = np.zeros((3, count + 8), float32), np.zeros(size * size + 128, float32)
     for n in range(len(windows)):
         for i in range(0, size * size, 16):
             store(window, i, cast(load(windows, n * size * size + i, 16), float32))
-        for x in range(0, 64, 16):
-            energy = difference = cross = splat(float32(0), 16)
-            for y in range(size - 1):
-                at = y * size + x
-                falling = load(window, at + size + 1, 16) - load(window, at, 16)
-                rising = load(window, at + 1, 16) - load(window, at + size, 16)
-                falling_squared, rising_squared = falling * falling, rising * rising
-                energy = energy + (falling_squared + rising_squared)  # 2(gx² + gy²)
-                difference = difference + falling * rising  # gx² - gy²
-                cross = cross + (falling_squared - rising_squared)  # 4·gx·gy
-                store(sums, (y + 1) * 192 + x, energy)
-                store(sums, (y + 1) * 192 + 64 + x, difference)
-                store(sums, (y + 1) * 192 + 128 + x, cross)
+        for top in range(size):
+            for x in range(0, 64 * needed[top], 16):
+                energy = difference = cross = splat(float32(0), 16)
+                for at in range(top * size + x, (top + blocks) * size, size):
+                    falling = load(window, at + size + 1, 16) - load(window, at, 16)
+                    rising = load(window, at + 1, 16) - load(window, at + size, 16)
+                    energy, cross = energy + falling * falling, cross + rising * rising
+                    difference = difference + falling * rising
+                store(sums, top * 192 + x, energy + cross)
+                store(sums, top * 192 + 64 + x, difference)
+                store(sums, top * 192 + 128 + x, energy - cross)
         for cell in range(count):
-            for part in range(3):
-                at = corners[cell, 0] * 192 + part * 64 + corners[cell, 1]
-                columns = load(sums, at + blocks * 192, 8) - load(sums, at, 8)
-                cells[part, cell] = total(columns * near)
+            at, a, b, c = corners[cell, 0] * 192 + corners[cell, 1], float32(0), float32(0), float32(0)
+            for x in range(at, at + blocks):
+                a, b, c = a + sums[uintp(x)], b + sums[uintp(x + 64)], c + sums[uintp(x + 128)]
+            cells[0, cell], cells[1, cell], cells[2, cell] = a, b, c
         distance, pitch = splat(float32(0), 8), count + 8
         for cell in range(0, count, 8):
             power = maximum(load(cells, cell, 8) * 0.5, 1e-12)
