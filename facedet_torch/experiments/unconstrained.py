@@ -97,7 +97,9 @@ class Benchmark:
         """Each model, or the path of its saved detections, under a label of its own."""
         chosen = self.settings["models"]
         labels: set[str] = set()
-        for name in map(str, as_list(chosen if chosen is not None else ["fcn" if "fcn" in shipped() else "adaboost", *PEERS])):
+        for name in map(
+            str, as_list(chosen if chosen is not None else ["fcn" if "fcn" in shipped() else "adaboost", *PEERS])
+        ):
             path = Path(name).expanduser()
             label = base = path.name if path.is_dir() else path.stem
             while label in labels:

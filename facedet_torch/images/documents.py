@@ -44,7 +44,7 @@ _pdfium = threading.RLock()  # that library is not thread-safe
 
 @dataclass(frozen=True)
 class Page:
-    """Valid until its document moves on to the next."""
+    """It can be read once, until its document moves on to the next."""
 
     path: str | os.PathLike
     index: int
@@ -104,14 +104,22 @@ def _pages_of(
         # A PNG's EXIF may follow its pixels, and asking for it then decodes them.
         is_turned = (image.format != "PNG" or "exif" in image.info) and orientation(image)[0]
         yield image.size[::-1] if is_turned else image.size, partial(_decode, image)
-        if image.format == "MPO":  # a camera's JPEG, whose other frames are previews and depth maps
+        if _has_one_picture(image):
             return
 
 
 def _decode(image: Image.Image, reduction: float) -> Tensor:
     if reduction >= 2:
         image.draft(None, (math.ceil(image.width / reduction), math.ceil(image.height / reduction)))
-    return from_pillow(image)
+    pixels = from_pillow(image)
+    if _has_one_picture(image):
+        image.close()  # Pillow's own copy is larger than ours
+    return pixels
+
+
+def _has_one_picture(image: Image.Image) -> bool:
+    """An MPO is a camera's JPEG, whose other frames are previews and depth maps."""
+    return image.format == "MPO" or not getattr(image, "is_animated", False)
 
 
 def _pdf_pages(file: BinaryIO, dpi: float) -> Iterator[Any]:
