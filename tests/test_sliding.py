@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 
 import facedet_torch as fd
 from facedet_torch import classifiers
+from facedet_torch.detectors import shipped
 from facedet_torch.detectors.store import read_tensors, save
 from facedet_torch.ops import pyramid
 from facedet_torch.ops.boxes import holds, iou
@@ -116,6 +117,15 @@ def test_a_broken_model_file_is_named(tmp_path, change, message):
     save_file(tensors, path, metadata | change)
     with pytest.raises(fd.InputError, match=message):
         fd.load(path)
+
+
+@pytest.mark.parametrize(("name", "part"), [("adaboost", "rectangles"), ("adaboost", "votes"), ("svm", "vectors")])
+def test_weights_that_do_not_fit_together_are_refused(tmp_path, name, part):
+    tensors, metadata = read_tensors(shipped()[name])
+    broken = tensors[part] + 30 if part == "rectangles" else torch.cat([tensors[part]] * 2)
+    save_file(tensors | {part: broken}, tmp_path / "m.safetensors", metadata)
+    with pytest.raises(fd.InputError, match="broken model file"):
+        fd.load(tmp_path / "m.safetensors")
 
 
 def test_a_pickle_is_not_opened(tmp_path):

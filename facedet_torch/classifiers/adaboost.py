@@ -59,6 +59,12 @@ class AdaBoost(Classifier, name="adaboost"):
     def forward(self, windows: Windows) -> Tensor:
         return windows.kernels.cascade(windows.canvas, windows.context_corners, SIDE, self.model)
 
+    def restore(self, state: dict[str, Tensor]) -> None:
+        corners = state["rectangles"][..., :4]
+        if len({len(part) for part in state.values()}) > 1 or ((corners < 0) | (corners > SIDE)).any():
+            raise ValueError("its learners are uneven in number, or reach outside the window")
+        super().restore(state)
+
     def fit(self, examples: Examples) -> None:
         is_face = examples.is_face
         rectangles = haar_features(self.pool).to(is_face.device)

@@ -1,5 +1,6 @@
 """What every classifier is."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,6 +86,11 @@ class Classifier(nn.Module):
             if name in state and buffer.shape[:1] == (0,) and buffer.shape[1:] == state[name].shape[1:]:
                 setattr(self, name, buffer.new_empty(state[name].shape))
         self.load_state_dict(state)
+        # The kernels check no shapes, so plain torch tries the weights first.
+        side, device = self.size + 2 * self.halo, next(itertools.chain(self.buffers(), self.parameters())).device
+        self(
+            Windows.from_crops(torch.zeros(1, side, side, dtype=torch.uint8, device=device), self.size, "none", "torch")
+        )
 
 
 class MeanFace(Classifier):

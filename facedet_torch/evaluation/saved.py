@@ -59,8 +59,8 @@ def _rows_by_sample(source: Path, dataset: Dataset) -> dict[int, Row]:
     """A file may cover more images than the set, and namesakes among them; a sample takes its nearest row."""
     by_stem = defaultdict(list)
     for number, sample in enumerate(dataset.samples):
-        name, _, page = sample.name.partition(PAGE_MARK)
-        by_stem[_path(name).stem.casefold(), int(page or 0)].append((_path(name), sample, number))
+        file, _, page = sample.name.partition(PAGE_MARK)
+        by_stem[_path(file).stem.casefold(), int(page or 0)].append((_path(file), sample, number))
     best: dict[int, tuple[tuple, Row, str | None]] = {}
     for where, row in _rows(source):
         path, fits = _path(row["path"]), []
