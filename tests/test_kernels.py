@@ -29,7 +29,7 @@ def fused(device):
 
 @pytest.fixture
 def fused_network(device):
-    return import_module(f"facedet_torch.kernels.network_{device.type}")
+    return import_module(f"facedet_torch.kernels.{device.type}.network")
 
 
 def windows_of(grey, size, place):

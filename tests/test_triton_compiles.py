@@ -1,5 +1,6 @@
 """Every Triton kernel builds for Ampere and Hopper, with the arguments of its real launches, and no GPU."""
 
+import inspect
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +14,8 @@ triton = pytest.importorskip("triton")
 from triton.backends.compiler import GPUTarget  # noqa: E402
 from triton.runtime import JITFunction, driver  # noqa: E402
 
-from facedet_torch.kernels import cuda, network_cuda  # noqa: E402
+from facedet_torch.kernels import cuda  # noqa: E402
+from facedet_torch.kernels.cuda import network  # noqa: E402
 
 
 @pytest.mark.parametrize("capability", [80, 90])
@@ -36,8 +38,9 @@ def test_compiles(capability, grey, random_fcn, monkeypatch):
     cuda.lookup(grey, corners[:1], 20, False, True, torch.ones(400, 16))
     cuda.direction_distance(cuda.levels(grey, corners, 60, True, True), gradient.cells, gradient.strokes, 3, 32.0)
     cuda.cascade(grey, corners, 24, fd.load("adaboost", "cpu").classifier.model)
-    network_cuda.predict(network_cuda.prepare(fd.load(random_fcn, "cpu").network.folded()), grey[None, None])
+    network.predict(network.prepare(fd.load(random_fcn, "cpu").network.folded()), grey[None, None])
 
-    kernels = {name for module in (cuda, network_cuda) for name in vars(module) if name.endswith("_kernel")}
+    modules = filter(inspect.ismodule, vars(cuda).values())
+    kernels = {name for module in modules for name in vars(module) if name.endswith("_kernel")}
     assert {kernel.name for kernel in built} == kernels
     assert all(f".target sm_{capability}" in kernel.asm["ptx"] and kernel.asm["cubin"] for kernel in built)

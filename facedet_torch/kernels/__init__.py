@@ -19,7 +19,7 @@ BACKENDS = ("auto", "torch", "fused")
 def choose_backend(backend: str, device: torch.device, family: str = "scan") -> ModuleType:
     check_choice("backend", backend, BACKENDS)
     if backend != "torch" and (device.type == "cpu" or (device.type == "cuda" and _triton_can_launch())):
-        return import_module(f"{__name__}.{'' if family == 'scan' else 'network_'}{device.type}")
+        return import_module(f"{__name__}.{device.type}{'' if family == 'scan' else '.network'}")
     if backend == "fused":
         raise InputError(f"no fused back end for {device.type} here; on CUDA it needs Triton and a C compiler")
     return scan if family == "scan" else network

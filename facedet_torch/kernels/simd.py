@@ -2,7 +2,7 @@
 
 Numba's loop vectoriser gives up on short rows and never keeps a tile of sums in registers. Inside a
 kernel, a `Vector` takes + - * / >> & > and mixes with scalars. Offsets count elements from an array's start,
-and are not checked. Numba does not notice edits to this file: delete `__pycache__` after one.
+and are not checked. Numba does not notice edits to this file: delete `cpu/__pycache__` after one.
 """
 
 import operator

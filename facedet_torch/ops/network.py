@@ -1,4 +1,4 @@
-"""Running a trained fully convolutional detector: the plain torch version of `kernels.network_*`.
+"""Running a trained fully convolutional detector: the plain torch version of the `network` modules of `kernels`.
 
 The network is a list of convolutions. Each cell of its three output maps predicts, in 16 numbers, a
 score's logit, a box's centre and log size, and five landmarks. Faces pass between the steps here as

@@ -16,7 +16,7 @@ import torch
 from numpy import float32, int16, ndarray, uint8, uintp
 from torch import Tensor
 
-from facedet_torch.kernels.cpu import suppress_sorted
+from facedet_torch.kernels.cpu.boxes import suppress_sorted
 from facedet_torch.kernels.simd import cast, fetch_add, helper, inlined, kernel, load, maximum, peek, splat, store
 from facedet_torch.kernels.threads import together
 from facedet_torch.ops.network import BOX_UNIT, CONTRAST, GREY, OUTPUTS, PATCH, STRIDES, Layer, View, map_shapes

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_torch.kernels.cuda import on_device_of
+from facedet_torch.kernels.cuda.launching import on_device_of
 from facedet_torch.ops.network import (
     CONTRAST,
     GREY,
