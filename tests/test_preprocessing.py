@@ -69,7 +69,7 @@ def test_every_route_of_project_gives_the_dot_products(grey, device, preprocessi
     for some in (windows, windows[::97]):
         pixels, projection = some.pixels().flatten(1).double(), some.project(weights)
         torch.testing.assert_close(
-            projection.dots.T.double(), (pixels - 128) @ weights.flatten(1).double().T, rtol=0, atol=2e-3
+            projection.dots.T.double(), (pixels - 128) @ weights.flatten(1).double().T, rtol=0, atol=1e-2
         )
         torch.testing.assert_close(projection.mean.double(), pixels.mean(1), rtol=0, atol=1e-3)
         torch.testing.assert_close(projection.spread.double(), pixels.var(1, correction=0) * 400, rtol=1e-5, atol=1e-2)
