@@ -120,9 +120,10 @@ def detect(arguments: argparse.Namespace, out: Path) -> int:
                 for row in () if arguments.out else rows:
                     tqdm.write(_describe(row, len(rows) > 1))
         journal.commit()
-        problems = [_describe(row, row["page"] > 0) for row in journal.errors(SHOWN_ERRORS) if arguments.out]
-        unexported = exports.write(journal, options.pdf_dpi, arguments.workers)
         files, images, faces, errors = journal.totals()
+        failed = journal.errors(SHOWN_ERRORS) if errors and arguments.out else []
+        problems = [_describe(row, row["page"] > 0) for row in failed]
+        unexported = exports.write(journal, options.pdf_dpi, arguments.workers)
     summary = f"{_many(faces, 'face')} in {_many(images, 'image')} from {_many(files, 'file')}"
     summary += f", {files - count:,} done earlier" if files > count else ""
     summary += f"; {time.monotonic() - start:.1f} s."

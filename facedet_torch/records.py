@@ -16,18 +16,21 @@ Row = dict[str, Any]
 def make_row(
     path: str, page: int, size: tuple[int, int] | None, found: Detections | None, error: str | None = None
 ) -> Row:
-    faces = []
-    if found is not None and len(found):
-        boxes, scores = found.boxes.cpu().double().numpy().round(2).tolist(), found.scores.tolist()
-        points = (
-            [None] * len(found) if found.landmarks is None else found.landmarks.cpu().double().numpy().round(2).tolist()
-        )
-        faces = [
-            {"box": b, "score": float(f"{s:.7g}"), "landmarks": p}
-            for b, s, p in zip(boxes, scores, points, strict=True)
-        ]
     width, height = size or (None, None)
+    faces = [] if found is None else faces_of(found)
     return {"path": path, "page": page, "width": width, "height": height, "faces": faces, "error": error}
+
+
+def faces_of(found: Detections) -> list[dict[str, Any]]:
+    if not len(found):
+        return []
+    boxes, scores = found.boxes.cpu().double().numpy().round(2).tolist(), found.scores.tolist()
+    points = (
+        [None] * len(found) if found.landmarks is None else found.landmarks.cpu().double().numpy().round(2).tolist()
+    )
+    return [
+        {"box": b, "score": float(f"{s:.7g}"), "landmarks": p} for b, s, p in zip(boxes, scores, points, strict=True)
+    ]
 
 
 def detections_of(row: Row) -> Detections:

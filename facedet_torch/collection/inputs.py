@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -40,7 +41,7 @@ def stamp_of(status: os.stat_result) -> str:
 def _visit(path: str, ancestors: tuple[tuple[int, int], ...], exclude: Sequence[str]) -> Iterator[Input]:
     try:
         status = Path(path).stat()
-        if not Path(path).is_dir():
+        if not stat.S_ISDIR(status.st_mode):
             yield Input(path, _absolute(path), stamp_of(status))
             return
         if (identity := (status.st_dev, status.st_ino)) in ancestors:

@@ -14,7 +14,7 @@ from facedet_torch.collection.inputs import Input
 from facedet_torch.detectors import Detector
 from facedet_torch.errors import UnreadableError
 from facedet_torch.images import Page, pages
-from facedet_torch.records import Row, make_row
+from facedet_torch.records import Row, faces_of, make_row
 from facedet_torch.structures import Detections
 
 LARGE = 2**24  # pixels: a larger page waits for its turn, and then gets every core
@@ -99,7 +99,7 @@ class Scanner:
                     else 0
                 )
                 found = restored(attempts[turns], turns, pixels.shape[1:], scale, (row["width"], row["height"]))
-                row["faces"] = make_row("", 0, None, found)["faces"]
+                row["faces"] = faces_of(found)
                 if self.options.turns:
                     row["turn"] = 90 * turns
         batch.clear()

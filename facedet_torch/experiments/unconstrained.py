@@ -20,7 +20,7 @@ from facedet_torch.evaluation.subsets import subsets_of
 from facedet_torch.images import sample_pixels
 from facedet_torch.records import json_line, make_row, write_csv
 from facedet_torch.report import benchmark
-from facedet_torch.report.page import write_page
+from facedet_torch.report.page import Section, write_page
 from facedet_torch.structures import Dataset
 
 LEAD = "How each detector fares on each set, and on the faces that make detection hard."
@@ -44,7 +44,8 @@ class Benchmark:
         check_range("the number of models", len(self.sources), 1, 100)
 
     def run(self, folder: Path) -> None:
-        results, points, sections, speeds, all_runs = [], [], [], [], []
+        results, points, speeds = [], [], []
+        sections: list[Section] = []
         for number, dataset in enumerate(self.datasets, 1):
             runs, notes, subsets = [], [], subsets_of(dataset)
             for label, source in self.sources.items():
@@ -58,6 +59,8 @@ class Benchmark:
             own = [result for run in runs for result in run.results(subsets)]
             print(benchmark.summary_table(dataset.name, own), *notes, sep="\n")
             results += own
+            if number == 1:
+                sections += benchmark.speed_section(runs)
             sections.append(benchmark.dataset_section(number, runs, subsets, own, " ".join(notes)))
             speeds += [(run.model, dataset.name, len(dataset.samples) / run.seconds) for run in runs]
             for run in runs:
@@ -66,14 +69,11 @@ class Benchmark:
                         (run.model, dataset.name, subset, kind, *point)
                         for point in zip(x.tolist(), y.tolist(), strict=True)
                     ]
-            all_runs.append(runs if number == 1 else [])
         write_csv(folder / "results.csv", Result._fields, results)
         write_csv(folder / "curves.csv", ["model", "dataset", "subset", "curve", "x", "y"], points)
         write_csv(folder / "speed.csv", ["model", "dataset", "images_per_second"], speeds)
         facts = {"Run": f"{describe(self.device)}; peers run on the CPU"} | FACTS
-        page = write_page(
-            folder, self.settings["title"], LEAD, facts, [*benchmark.speed_section(all_runs[0]), *sections]
-        )
+        page = write_page(folder, self.settings["title"], LEAD, facts, sections)
         print(f"Report: {page}")
 
     def _datasets(self) -> Iterator[Dataset]:

@@ -159,9 +159,12 @@ class Comparison:
             "Credit": self.settings["credit"],
         }
         histories = {t.label: t.detector.history for t in trials if t.detector.history and not self.settings["vary"]}
-        by_preprocessing = self.settings["vary"] == "preprocessing"
-        chart = sections.curves_by_preprocessing(trials) if by_preprocessing else sections.curves_by_subset(trials)
-        chart = sections.rates_by_training_size(trials, self.sweep) if self.sweep else chart
+        if self.sweep:
+            chart = sections.rates_by_training_size(trials, self.sweep)
+        elif self.settings["vary"] == "preprocessing":
+            chart = sections.curves_by_preprocessing(trials)
+        else:
+            chart = sections.curves_by_subset(trials)
         shown = list(
             {trial.detector.name if self.settings["vary"] else trial.label: trial for trial in trials}.values()
         )

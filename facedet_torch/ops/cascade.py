@@ -33,6 +33,12 @@ def corner_offsets(rectangles: Tensor, pitch: int) -> Tensor:
     return torch.stack([top * pitch + left, top * pitch + right, bottom * pitch + left, bottom * pitch + right], -1)
 
 
+def learner_table(model: Cascade, pitch: int) -> Tensor:
+    """(learners, 11), as the kernels read it: both rectangles' corner offsets, their weights, and the bin offset."""
+    offsets = corner_offsets(model.rectangles, pitch).flatten(1)
+    return torch.cat([offsets, model.rectangles[..., 4], model.offsets[:, None]], 1)
+
+
 def inverse_deviation(total: Tensor, squares: Tensor, count: int) -> Tensor:
     """1 / (count · deviation), with one grey level added so that a blank window is safe."""
     return (count * squares.long() - total.long() ** 2 + count * count).float().sqrt().reciprocal()

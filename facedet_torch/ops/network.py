@@ -62,6 +62,11 @@ def prepare(layers: Sequence[Layer]) -> Sequence[Layer]:
     return layers
 
 
+def last_readers(layers: Sequence[Layer]) -> dict[int | None, int]:
+    """For each layer that is read, the last layer to read it. After that, its map's memory is free."""
+    return {k: n for n, layer in enumerate(layers) for k in (layer.wiring.source, layer.wiring.coarser)}
+
+
 def normalised(pixels: Tensor) -> Tensor:
     """(B, C, H, W) grey levels as the network's input: RGB, padded to whole patches."""
     inputs = (pixels.expand(-1, 3, -1, -1).float() - GREY) / CONTRAST

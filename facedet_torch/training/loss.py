@@ -25,7 +25,7 @@ class Loss(torch.nn.Module):
 
     def __init__(self, side: int) -> None:
         super().__init__()
-        self.side, rows, start = side, [], 0
+        rows, start = [], 0
         for stride, (across, _), sizes in zip(STRIDES, map_shapes(side, side), SIZES, strict=True):
             steps = range(-(NEAR // 2), NEAR // 2 + 1)
             rows += [[x, y, stride, across, start, *sizes] for y in steps for x in steps]

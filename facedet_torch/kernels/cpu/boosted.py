@@ -10,15 +10,14 @@ from facedet_torch.kernels.simd import (
     kernel,
 )
 from facedet_torch.kernels.threads import in_chunks
-from facedet_torch.ops.cascade import BINS, REJECTED, Cascade, corner_offsets
+from facedet_torch.ops.cascade import BINS, REJECTED, Cascade, learner_table
 
 
 def cascade(canvas: Tensor, corners: Tensor, side: int, model: Cascade) -> Tensor:
     pixels, starts, out = canvas.numpy(), corners.contiguous().numpy(), np.empty(len(corners), float32)
     tables = np.empty((2, pixels.shape[0] + 1, pixels.shape[1] + 1), np.uint32)
     in_chunks(lambda part: _integral(pixels, part.start == 1, tables[part.start]), 2, 1)
-    offsets = corner_offsets(model.rectangles, tables.shape[2]).flatten(1)
-    learners = torch.cat([offsets, model.rectangles[..., 4], model.offsets[:, None]], 1).numpy()
+    learners = learner_table(model, tables.shape[2]).numpy()
     numbers = torch.cat([model.votes, model.scales[:, None], model.floors[:, None]], 1).numpy()
     in_chunks(lambda part: _cascade(tables, starts[part], side, learners, numbers, out[part]), len(out), 2**14)
     return torch.from_numpy(out)

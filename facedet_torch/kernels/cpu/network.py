@@ -19,7 +19,18 @@ from torch import Tensor
 from facedet_torch.kernels.cpu.boxes import suppress_sorted
 from facedet_torch.kernels.simd import cast, fetch_add, helper, inlined, kernel, load, maximum, peek, splat, store
 from facedet_torch.kernels.threads import together
-from facedet_torch.ops.network import BOX_UNIT, CONTRAST, GREY, OUTPUTS, PATCH, STRIDES, Layer, View, map_shapes
+from facedet_torch.ops.network import (
+    BOX_UNIT,
+    CONTRAST,
+    GREY,
+    OUTPUTS,
+    PATCH,
+    STRIDES,
+    Layer,
+    View,
+    last_readers,
+    map_shapes,
+)
 
 LANES = 16  # output channels at a time; times six positions, their sums fill the registers
 TILES = 12  # Winograd tiles in a task
@@ -43,7 +54,7 @@ class Plan(NamedTuple):
 def prepare(layers: Sequence[Layer]) -> Plan:
     """Reorder the weights, and give each map a place in the arena that is free while it is needed."""
     table, parts, start = np.zeros((len(layers), 11), np.int64), [], 0
-    last_use = {k: n for n, layer in enumerate(layers) for k in (layer.wiring.source, layer.wiring.coarser)}
+    last_use = last_readers(layers)
     taken: list[tuple[int, int, int]] = []  # start, end, and the last layer to read it
     for n, (wiring, weight, bias) in enumerate(layers):
         stride = wiring.step * (table[wiring.source, STRIDE] if n else 1)

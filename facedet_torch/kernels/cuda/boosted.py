@@ -6,14 +6,13 @@ import triton.language as tl
 from torch import Tensor
 
 from facedet_torch.kernels.cuda.launching import on_device_of
-from facedet_torch.ops.cascade import BINS, REJECTED, Cascade, corner_offsets, prepare, stages
+from facedet_torch.ops.cascade import BINS, REJECTED, Cascade, learner_table, prepare, stages
 
 
 def cascade(canvas: Tensor, corners: Tensor, side: int, model: Cascade) -> Tensor:
     """Each stage lists its survivors for the next. Their number never leaves the device."""
     sums, corners, inverse = prepare(canvas, corners, side)
-    offsets = corner_offsets(model.rectangles, sums.shape[1]).flatten(1)
-    learners = torch.cat([offsets, model.rectangles[..., 4], model.offsets[:, None]], 1)
+    learners = learner_table(model, sums.shape[1])
     scores, alive = (torch.zeros_like(inverse), torch.arange(len(corners), dtype=torch.int32, device=canvas.device))
     count = alive.new_full((1,), len(alive))
     for stage in stages(len(learners)):

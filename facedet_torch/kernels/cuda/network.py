@@ -20,6 +20,7 @@ from facedet_torch.ops.network import (
     STRIDES,
     Layer,
     candidates,
+    last_readers,
     map_shapes,
     select,
     shrink,
@@ -36,11 +37,11 @@ def prepare(layers: Sequence[Layer]) -> Sequence[Layer]:
 
 
 def predict(layers: Sequence[Layer], pixels: Tensor) -> Tensor:
-    count, channels, height, width = pixels.shape
+    count, _, height, width = pixels.shape
     sizes = [rows * columns for rows, columns in map_shapes(height, width)]
     predictions = torch.empty(count, sum(sizes), OUTPUTS, device=pixels.device)
     outputs = dict(zip(range(len(layers) - len(STRIDES), len(layers)), predictions.split(sizes, 1), strict=True))
-    last_use = {k: n for n, layer in enumerate(layers) for k in (layer.wiring.source, layer.wiring.coarser)}
+    last_use = last_readers(layers)
     maps = {-1: pixels.expand(-1, 3, -1, -1).permute(0, 2, 3, 1)}
     with on_device_of(pixels):
         for n, (wiring, weight, bias) in enumerate(layers):
