@@ -1,5 +1,6 @@
 import math
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -20,6 +21,11 @@ PACKAGE = Path(fd.__file__).parent
 PORTRAIT = 100, 10, 400, 260
 SHARED = Path(__file__).parents[2] / "shared"
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def pytest_configure():
+    # A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C need it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
