@@ -7,12 +7,14 @@ import torch
 from facedet_torch.data.files import make_sample
 from facedet_torch.detectors.network import Network
 from facedet_torch.evaluation.scores import precision_by_height
+from facedet_torch.kernels.cpu import crops
 from facedet_torch.ops.boxes import iou
 from facedet_torch.ops.network import BOX_UNIT
 from facedet_torch.structures import Dataset
 from facedet_torch.training import fcn
 from facedet_torch.training.checkpoints import Checkpoint
 from facedet_torch.training.crops import Pool, cut_crops
+from facedet_torch.training.looks import draw_looks, render
 from facedet_torch.training.loss import SHARPNESS, Loss
 from facedet_torch.training.muon import orthogonalised
 
@@ -33,7 +35,7 @@ def square(seed):
 def test_labels_follow_the_pixels():
     pool = Pool([square(seed) for seed in range(5)], [1] * 5, CPU)
     layout = pool.layout(32, 128, np.random.default_rng(0))
-    crops = cut_crops(pool.pixels, torch.from_numpy(layout.tiles), torch.from_numpy(layout.to_picture), 128)
+    pixels = cut_crops(pool.pixels, torch.from_numpy(layout.tiles), torch.from_numpy(layout.to_picture), 128)
     mirrored = []
     for crop, counts, left, top, right, bottom, *points in layout.faces.tolist():
         eyes = [
@@ -42,10 +44,20 @@ def test_labels_follow_the_pixels():
             if left + 1 < x < right - 1 and top + 1 < y < bottom - 1
         ]
         if counts and len(eyes) == 2:
-            greens = [float(crops[1, int(crop), y, x]) for x, y in eyes]
+            greens = [float(pixels[1, int(crop), y, x]) for x, y in eyes]
             assert eyes[0][0] < eyes[1][0] and min(greens) < 90 and max(greens) > 200
             mirrored.append(greens[0] > greens[1])
     assert len(mirrored) > 30 and 0.2 < np.mean(mirrored) < 0.8
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_kernel_renders_as_plain_torch_does(astronaut, seed):
+    random = np.random.default_rng(seed)
+    photo = make_sample("photo", lambda: astronaut, torch.tensor([[180.0, 60, 270, 176]]), POINTS * 100 + 120)
+    pool = Pool([photo, square(seed)], [1, 1], CPU)
+    plan = [*map(torch.from_numpy, (*pool.layout(32, 64, random)[:3], *draw_looks(32, 64, random)))]
+    difference = (crops.render(pool.pixels, 64, *plan).float() - render(pool.pixels, 64, *plan)).abs()
+    assert difference.max() <= 4 and difference.mean() < 0.05  # the kernel's gamma comes from a table
 
 
 def test_a_perfect_prediction_costs_nothing_and_an_ignored_face_is_free():

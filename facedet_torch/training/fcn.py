@@ -1,4 +1,4 @@
-"""Training and fine-tuning `fcn`. It needs only torch, NumPy and Pillow, so it runs on a bare GPU machine."""
+"""Training and fine-tuning `fcn`. It needs neither Hydra nor kornia, so it runs on a bare GPU machine."""
 
 import math
 import time
@@ -18,10 +18,11 @@ from facedet_torch.detectors.fcn import FCN
 from facedet_torch.detectors.network import Network
 from facedet_torch.errors import InputError, check_choice, check_range
 from facedet_torch.images import read_size, sample_pixels
+from facedet_torch.kernels.cpu import crops
 from facedet_torch.structures import Dataset, Sample
 from facedet_torch.training.checkpoints import Checkpoint
-from facedet_torch.training.crops import LARGEST_IMAGE, Pool, cut_crops
-from facedet_torch.training.looks import apply_looks, draw_looks, legible
+from facedet_torch.training.crops import LARGEST_IMAGE, Pool
+from facedet_torch.training.looks import draw_looks, legible, render
 from facedet_torch.training.loss import TERMS, Loss
 from facedet_torch.training.muon import Muon
 
@@ -89,7 +90,8 @@ class Trainer:
         compiled: Any = (
             torch.compile if recipe.compile and self.device.type == "cuda" else lambda function, **_: function
         )
-        self.render, self.forward = compiled(_render, dynamic=False), compiled(network, dynamic=False)
+        self.render = crops.render if self.device.type == "cpu" else compiled(render, dynamic=False)
+        self.forward = compiled(network, dynamic=False)
         self.loss = Loss(recipe.crop).to(self.device)
 
     def train(self, labelled: Sequence[Dataset], negatives: Dataset | None) -> None:
@@ -179,7 +181,7 @@ class Trainer:
         random = np.random.default_rng([self.seed, step])
         layout, looks = (
             pool.layout(self.recipe.batch, self.recipe.crop, random),
-            draw_looks(self.recipe.batch, random),
+            draw_looks(self.recipe.batch, self.recipe.crop, random),
         )
         layout.faces[:, 1] *= legible(layout.faces, looks)
         parts = map(torch.from_numpy, (layout.faces, *layout[:3], *looks))
@@ -189,12 +191,9 @@ class Trainer:
         faces, *recipe = (part.to(self.device, non_blocking=True) for part in plan)
         # Warm up, hold, then fall to zero, which settles the weights as averaging them would.
         rate = self.recipe.learning_rate * min((self.progress + 1e-4) / 0.02, 1, (1 - self.progress) / 0.7)
-        generator = torch.default_generator if self.device.type == "cpu" else None
-        if generator:  # so that a resumed run equals an unbroken one
-            generator.manual_seed(self.seed * 2**30 + self.step)
-        crops = self.render(pool.pixels, self.recipe.crop, *recipe)
+        pixels = self.render(pool.pixels, self.recipe.crop, *recipe)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=_has_bfloat16(self.device)):
-            predictions = self.forward(crops)
+            predictions = self.forward(pixels)
         losses = self.loss(predictions, faces)
         losses.sum().backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 10)
@@ -225,10 +224,6 @@ class Trainer:
                     torch.empty_like(weight).copy_(tensor) if tensor.ndim else tensor
                 )
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-
-
-def _render(pixels: Tensor, side: int, tiles: Tensor, to_picture: Tensor, *looks: Tensor) -> Tensor:
-    return apply_looks(cut_crops(pixels, tiles, to_picture, side), *looks)
 
 
 def _is_held_out(sample: Sample, share: float) -> bool:

@@ -8,7 +8,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from facedet_torch.training.crops import mapped, per_tile
+from facedet_torch.training.crops import cut_crops, mapped, per_tile
 
 LUMA = np.array([0.299, 0.587, 0.114])
 SEPIA = np.array([1.12, 0.98, 0.76])
@@ -21,9 +21,10 @@ class Looks(NamedTuple):
     colours: ndarray  # (B, 3, 4): an affine map of RGB
     tones: ndarray  # (B, 4): gamma, a slope of light in x and in y, and noise
     screens: ndarray  # (printed, 4): a halftone's wave vector, hardness and opacity
+    grain: ndarray  # (side, side): noise with a deviation of one
 
 
-def draw_looks(batch: int, random: np.random.Generator) -> Looks:
+def draw_looks(batch: int, side: int, random: np.random.Generator) -> Looks:
     def some(share: float) -> ndarray:
         return random.random(batch) < share
 
@@ -51,7 +52,8 @@ def draw_looks(batch: int, random: np.random.Generator) -> Looks:
 
     wave = 2 * np.pi / random.uniform(2.5, 6, printed) * np.exp(1j * random.uniform(0, np.pi / 2, printed))
     screens = np.stack([wave.real, wave.imag, random.uniform(1.5, 8, printed), random.uniform(0.3, 1, printed)], 1)
-    return Looks(*(part.astype(np.float32) for part in (covers, colours, tones, screens)))
+    grain = (random.random((side, side), np.float32) - 0.5) * math.sqrt(12)
+    return Looks(*(part.astype(np.float32) for part in (covers, colours, tones, screens, grain)))
 
 
 def legible(faces: ndarray, looks: Looks) -> ndarray:
@@ -61,10 +63,14 @@ def legible(faces: ndarray, looks: Looks) -> ndarray:
     return (faces[:, 4:6] - faces[:, 2:4]).max(1) >= 4 * periods[faces[:, 0].astype(int)]
 
 
-def apply_looks(
-    crops: Tensor, face_frames: Tensor, covers: Tensor, colours: Tensor, tones: Tensor, screens: Tensor
+def render(pixels: Tensor, side: int, tiles: Tensor, to_picture: Tensor, *looks: Tensor) -> Tensor:
+    """(B, 3, side, side) uint8 crops of a pool's pixels, from a `Layout`'s maps and then the `Looks`."""
+    return _apply_looks(cut_crops(pixels, tiles, to_picture, side), *looks)
+
+
+def _apply_looks(
+    crops: Tensor, face_frames: Tensor, covers: Tensor, colours: Tensor, tones: Tensor, screens: Tensor, grain: Tensor
 ) -> Tensor:
-    """(3, B, side, side) grey levels to (B, 3, side, side) uint8."""
     side, bare = crops.shape[-1], crops.shape[1] - len(covers)
     u, v = mapped(face_frames[bare:], side)
     offset, level, wide, tall, *shade = per_tile(covers)
@@ -77,7 +83,7 @@ def apply_looks(
     light = 255 * (slope_x * (steps / side - 0.5)).exp() * (slope_y * (steps[:, None] / side - 0.5)).exp()
     red, green, blue = ((crops / 255 + 1e-4).log() * gamma).exp() * light
     a, b, c, d = colours.permute(2, 1, 0)[..., None, None]
-    crops = a * red + b * green + c * blue + d + (torch.rand_like(red) - 0.5) * (noise * math.sqrt(12))
+    crops = a * red + b * green + c * blue + d + grain * noise
 
     wave_x, wave_y, hardness, opacity = screens.T[..., None, None]
     dots = (wave_x * steps + wave_y * steps[:, None]).cos() + (wave_x * steps[:, None] - wave_y * steps).cos()
