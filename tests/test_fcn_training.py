@@ -7,7 +7,7 @@ import torch
 from facedet_torch.data.files import make_sample
 from facedet_torch.detectors.network import Network
 from facedet_torch.evaluation.scores import precision_by_height
-from facedet_torch.kernels.cpu import crops
+from facedet_torch.kernels.cpu import crops, gradients
 from facedet_torch.ops.boxes import iou
 from facedet_torch.ops.network import BOX_UNIT
 from facedet_torch.structures import Dataset
@@ -60,11 +60,22 @@ def test_the_kernel_renders_as_plain_torch_does(astronaut, seed):
     assert difference.max() <= 4 and difference.mean() < 0.05  # the kernel's gamma comes from a table
 
 
+@pytest.mark.parametrize("shape", [(3, 16, 16, 1, 1), (2, 32, 48, 7, 13), (1, 48, 16, 30, 22)])
+def test_winograd_has_the_gradients_of_a_convolution(shape):
+    count, inputs, channels, *sides = shape
+    torch.manual_seed(0)
+    given = torch.randn(count, inputs, *sides).requires_grad_(), torch.randn(channels, inputs, 3, 3).requires_grad_()
+    ours, theirs = gradients.Winograd.apply(*given), torch.nn.functional.conv2d(*given, padding=1)
+    above = torch.randn_like(theirs)
+    results = [(out, *torch.autograd.grad(out, given, above)) for out in (ours, theirs)]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=2e-3)
+
+
 def test_a_perfect_prediction_costs_nothing_and_an_ignored_face_is_free():
     loss, box = Loss(64), [20.0, 22, 36, 42]
     face = torch.tensor([[0, 1, *box, *(POINTS * 16 + 20).flatten()]])
     place, stride = loss.anchor[:, :2], loss.anchor[:, 2:]
-    inside = ((place - torch.tensor([28, 32])).abs() <= torch.tensor([8, 10])).all(1, True)
+    inside = ((place - torch.tensor([28, 32])).abs() <= torch.tensor([8, 10])).all(1, True) & (stride == 8)
     parts = [
         40 * inside - 20,
         (torch.tensor([28, 32]) - place) / stride,
@@ -73,7 +84,7 @@ def test_a_perfect_prediction_costs_nothing_and_an_ignored_face_is_free():
     predictions = torch.cat([*parts, (face[:, 6:] - place.repeat(1, 5)) / stride, stride * 0], 1)[None]
     assert loss(predictions, face).abs().max() < 1e-4
     assert loss(predictions, face * (torch.arange(16) != 1)).abs().max() < 1e-4
-    assert loss(predictions, face[:0]).tolist() == pytest.approx([20 / SHARPNESS * int(inside.sum()), 0, 0], rel=1e-3)
+    assert loss(predictions, face[:0]).tolist() == pytest.approx([60 / SHARPNESS * int(inside.sum()), 0, 0], rel=1e-3)
 
 
 def test_muon_is_near_the_polar_factor():

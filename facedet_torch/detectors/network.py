@@ -1,13 +1,15 @@
 """The trainable form of `fcn`: convolutions with batch norm, which fold into plain layers for use."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from facedet_torch.errors import InputError, check_range
 from facedet_torch.ops.network import OUTPUTS, PATCH, Layer, Wiring, finish_layer, flattened, normalised
+
+Convolve = Callable[[Tensor, Tensor], Tensor]  # a faster 3×3 convolution, of maps and weights
 
 
 def wire(widths: Sequence[int], depths: Sequence[int], heads: Sequence[int]) -> list[Wiring]:
@@ -59,9 +61,10 @@ class Unit(nn.Module):
         elif self.norm and self.skips:
             nn.init.constant_(self.norm.weight, 0.5)
 
-    def forward(self, source: Tensor) -> Tensor:
-        sums = self.norm(self.conv(source)) if self.norm else self.conv(source)
-        return sums + source if self.skips else sums
+    def forward(self, source: Tensor, convolve: Convolve | None = None) -> Tensor:
+        sums = convolve(source, self.conv.weight) if convolve and self.skips else self.conv(source)
+        sums = self.norm(sums) if self.norm else sums
+        return sums.add_(source) if self.skips else sums
 
     @torch.no_grad()
     def folded(self) -> Layer:
@@ -86,11 +89,11 @@ class Network(nn.Module):
             for index, layer in enumerate(self.wiring)
         )
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, convolve: Convolve | None = None) -> Tensor:
         """(B, cells, 16) for (B, C, H, W) grey levels from 0 to 255."""
         maps: list[Tensor] = []
         for layer, unit in zip(self.wiring, self.units, strict=True):
-            maps.append(finish_layer(layer, unit(maps[layer.source] if maps else normalised(pixels)), maps))
+            maps.append(finish_layer(layer, unit(maps[layer.source] if maps else normalised(pixels), convolve), maps))
         return flattened(maps)
 
     def folded(self) -> list[Layer]:

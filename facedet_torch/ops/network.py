@@ -69,15 +69,14 @@ def last_readers(layers: Sequence[Layer]) -> dict[int | None, int]:
 
 def normalised(pixels: Tensor) -> Tensor:
     """(B, C, H, W) grey levels as the network's input: RGB, padded to whole patches."""
-    inputs = (pixels.expand(-1, 3, -1, -1).float() - GREY) / CONTRAST
-    inputs = F.pad(inputs, (0, -inputs.shape[3] % PATCH, 0, -inputs.shape[2] % PATCH))
-    return inputs.contiguous(memory_format=torch.channels_last)
+    padded = F.pad(pixels, (0, -pixels.shape[3] % PATCH, 0, -pixels.shape[2] % PATCH), value=GREY)
+    return padded.expand(-1, 3, -1, -1).to(torch.float32, memory_format=torch.channels_last).sub_(GREY).div_(CONTRAST)
 
 
 def finish_layer(wiring: Wiring, sums: Tensor, maps: Sequence[Tensor]) -> Tensor:
     if wiring.coarser is not None:
         sums = sums + F.interpolate(maps[wiring.coarser], scale_factor=2)[..., : sums.shape[2], : sums.shape[3]]
-    return sums.relu() if wiring.relu else sums
+    return sums.relu_() if wiring.relu else sums
 
 
 def flattened(maps: Sequence[Tensor]) -> Tensor:

@@ -18,7 +18,7 @@ from facedet_torch.detectors.fcn import FCN
 from facedet_torch.detectors.network import Network
 from facedet_torch.errors import InputError, check_choice, check_range
 from facedet_torch.images import read_size, sample_pixels
-from facedet_torch.kernels.cpu import crops
+from facedet_torch.kernels.cpu import crops, gradients
 from facedet_torch.structures import Dataset, Sample
 from facedet_torch.training.checkpoints import Checkpoint
 from facedet_torch.training.crops import LARGEST_IMAGE, Pool
@@ -91,7 +91,8 @@ class Trainer:
             torch.compile if recipe.compile and self.device.type == "cuda" else lambda function, **_: function
         )
         self.render = crops.render if self.device.type == "cpu" else compiled(render, dynamic=False)
-        self.forward = compiled(network, dynamic=False)
+        self.forward, self.halved = compiled(network, dynamic=False), _has_bfloat16(self.device)
+        self.convolve = gradients.Winograd.apply if self.device.type == "cpu" and not self.halved else None
         self.loss = Loss(recipe.crop).to(self.device)
 
     def train(self, labelled: Sequence[Dataset], negatives: Dataset | None) -> None:
@@ -192,8 +193,8 @@ class Trainer:
         # Warm up, hold, then fall to zero, which settles the weights as averaging them would.
         rate = self.recipe.learning_rate * min((self.progress + 1e-4) / 0.02, 1, (1 - self.progress) / 0.7)
         pixels = self.render(pool.pixels, self.recipe.crop, *recipe)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=_has_bfloat16(self.device)):
-            predictions = self.forward(pixels)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.halved):
+            predictions = self.forward(pixels, self.convolve)
         losses = self.loss(predictions, faces)
         losses.sum().backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 10)

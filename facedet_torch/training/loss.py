@@ -13,7 +13,7 @@ from facedet_torch.ops.boxes import area, iou
 from facedet_torch.ops.network import STRIDES, anchors, decode, map_shapes
 
 NEAR = 5  # cells a side, on each map
-SIZES = ((0, 112), (20, 288), (56, 1e9))  # of the faces that each map may answer for
+SIZES = ((0, 64), (32, 160), (96, 1e9))  # of the faces that each map may answer for
 MOST = 10  # cells for one face
 SHARPNESS = 1.5  # the focal loss leaves background at 0.05, so the network learns logits this much steeper
 TERMS = ("score", "box", "landmarks")
@@ -63,7 +63,7 @@ class Loss(torch.nn.Module):
         known = weight[..., None, None] * points.isfinite()
         errors = (landmarks - points.nan_to_num()).abs() / area(truth).sqrt().clamp(min=16)[..., None, None]
         total = weight.sum().clamp(min=1)
-        return torch.stack([score / total, 2 * box / total, 5 * (errors * known).sum() / known.sum().clamp(min=1)])
+        return torch.stack([3 * score / total, 2 * box / total, 5 * (errors * known).sum() / known.sum().clamp(min=1)])
 
     def _nearby(self, faces: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(G, 75): the cells round each face, whether they may answer for it, and their distance in strides."""
