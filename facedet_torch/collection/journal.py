@@ -30,7 +30,6 @@ CREATE TABLE IF NOT EXISTS done (
 CREATE INDEX IF NOT EXISTS by_shown ON done (shown);
 CREATE INDEX IF NOT EXISTS by_absolute ON done (absolute);
 CREATE TABLE IF NOT EXISTS exports (absolute BLOB, stamp TEXT, source BLOB, PRIMARY KEY (absolute, stamp));
-CREATE INDEX IF NOT EXISTS by_source ON exports (source);
 CREATE TEMP TABLE todo (shown BLOB, absolute BLOB UNIQUE, stamp TEXT, error TEXT);
 """
 COMMIT_SECONDS = 0.25
