@@ -1,11 +1,14 @@
-"""Choosing a device, and computing on it at full precision."""
+"""Choosing a device, sending it images, and computing on it at full precision."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from facedet_torch.errors import InputError, check_choice
+
+PINNED_BYTES = 2**28  # torch keeps pinned memory for reuse, so a huge scan is sent without it
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -21,6 +24,13 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     if kind == "mps" and not torch.backends.mps.is_available():
         raise InputError("device=mps needs an Apple GPU, and torch finds none")
     return torch.device(name)
+
+
+def send(pixels: Tensor, device: torch.device) -> Tensor:
+    """To a GPU by way of pinned memory, so that the host goes on to the next image while this one is under way."""
+    if device.type == "cuda" and pixels.is_cpu and pixels.nbytes <= PINNED_BYTES and not pixels.is_pinned():
+        return torch.empty_like(pixels, pin_memory=True).copy_(pixels).to(device, non_blocking=True)
+    return pixels.to(device)
 
 
 @contextmanager

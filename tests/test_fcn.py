@@ -7,6 +7,7 @@ import torch
 
 import facedet_torch as fd
 from facedet_torch.detectors import fcn
+from facedet_torch.kernels import choose_backend
 from facedet_torch.ops.boxes import iou
 from facedet_torch.ops.network import predict
 
@@ -31,7 +32,29 @@ def test_results_are_sorted_and_inside_the_image(detector, astronaut):
     assert faces.boxes.device == detector.device and faces.boxes.dtype == torch.float32
     assert faces.landmarks.shape == (900, 5, 2) and faces.scores.diff().max() <= 0
     assert faces.boxes.min() == 0 and faces.boxes[:, 2:].amax(0).tolist() == [512, 401]
-    assert iou(faces.boxes[:, None], faces.boxes).triu(1).max() <= 0.4 + 1e-6
+
+
+@pytest.mark.parametrize("backend", ["torch", "fused"])
+def test_overlapping_candidates_are_merged(backend, device):
+    def row(image, score, left):
+        return [image, score, left, 0, left + 100, 100, *[left + 50] * 10]
+
+    # The best; a voter below the threshold; one too weak to vote; another face; and two in another image.
+    rows = [row(0, 0.9, 0), row(0, 0.3, 25), row(0, 0.1, 5), row(0, 0.6, 50), row(1, 0.8, 10), row(1, 0.4, 300)]
+    select = choose_backend(backend, device, "network").select
+    first, second, third = select(torch.tensor(rows, device=device), 100, 400, 0.5, 9, 3)
+    say = (0.3 - 0.1) * (75 / 125 - 0.45)
+    expected = [
+        row(0, 0.9, 25 * say / (say + 0.8 * 0.55 + 0.01)),
+        row(0, 0.6, 50 - 25 * say / (say + 0.5 * 0.55 + 0.01)),
+    ]
+    torch.testing.assert_close((first.cpu(), second.cpu()), (torch.tensor(expected), torch.tensor(rows[4:5])))
+    assert third.shape == (0, 16)
+
+
+def test_a_threshold_only_filters(detector, astronaut):
+    many = detector(astronaut, threshold=0.02)
+    assert_same(many[many.scores > detector.threshold], detector(astronaut))
 
 
 def test_back_ends_and_devices_agree(detector, random_fcn, astronaut, device):

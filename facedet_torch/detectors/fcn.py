@@ -12,12 +12,12 @@ from torch import Tensor
 
 from facedet_torch.detectors.base import Detector, Search
 from facedet_torch.detectors.network import Network
+from facedet_torch.devices import full_precision, send
 from facedet_torch.kernels import choose_backend
 from facedet_torch.ops.boxes import holds
-from facedet_torch.ops.network import PATCH, STRIDES, View
+from facedet_torch.ops.network import PATCH, STRIDES, VOTER, View
 from facedet_torch.structures import Detections
 
-OVERLAP = 0.4
 WHOLE = 400  # pixels: a level no longer than this needs no coarser one
 HANDOVER = (200, 320)  # the face sizes, on the finer level, that two levels both look for
 PART_SCORE = 0.75  # of a huge face's own: a weaker detection inside it is one of its parts
@@ -48,13 +48,13 @@ class FCN(Detector):
             height, width = batch.shape[2:]
             rows = list(self._candidates(kernels, plan, batch, search)) or [torch.zeros(0, 16, device=device)]
             merged = rows[0] if len(rows) == 1 else _without_parts(rows)
-            selected = kernels.select(merged, height, width, OVERLAP, search.max_faces, len(batch))
+            selected = kernels.select(merged, height, width, search.threshold, search.max_faces, len(batch))
             for index, faces in zip(indices, selected, strict=True):
                 found[index] = Detections(faces[:, 2:6], faces[:, 1], faces[:, 6:].view(-1, 5, 2))
         return [found[index] for index in range(len(images))]
 
     def _candidates(self, kernels: ModuleType, plan: Any, pixels: Tensor, search: Search) -> Iterator[Tensor]:
-        logit, scale, smallest = _logit(search.threshold), 1, search.min_size or 0.0
+        logit, scale, smallest = _logit(min(search.threshold, VOTER)), 1, search.min_size or 0.0
         floor = 0.0  # the size, in image pixels, below which a finer level has looked already
         while min(pixels.shape) > 0 and floor <= search.max_size:
             height, width = pixels.shape[2:]
@@ -97,7 +97,8 @@ class FCN(Detector):
         """The folded weights in a back end's own form, made again if the network has been changed."""
         key = kernels.__name__, device, sum([weight._version for weight in self._weights])
         if (plan := self._plans.get(key)) is None:
-            plan = kernels.prepare(self.network.folded())
+            with full_precision(device):
+                plan = kernels.prepare(self.network.folded())
             self._plans = {key: plan}
         return plan
 
@@ -110,14 +111,16 @@ def _without_parts(parts: list[Tensor]) -> Tensor:
     rows = torch.cat(parts)
     if len(rows) == len(parts[0]):
         return rows
-    for huge in rows[(rows[:, 1] > 0.5) & ((rows[:, 4:6] - rows[:, 2:4]).amax(1) > HANDOVER[1])].split(64):
+    sure_and_huge = rows[(rows[:, 1] > 0.5) & ((rows[:, 4:6] - rows[:, 2:4]).amax(1) > HANDOVER[1])]
+    for start in range(0, len(sure_and_huge), 64):
+        huge = sure_and_huge[start : start + 64]
         is_weaker = (rows[:, None, 0] == huge[:, 0]) & (rows[:, None, 1] < PART_SCORE * huge[:, 1])
         rows = rows[~(is_weaker & holds(huge[:, 2:6], (rows[:, None, 2:4] + rows[:, None, 4:6]) / 2)).any(1)]
     return rows
 
 
 def _logit(threshold: float) -> float:
-    return -math.inf if threshold <= 0 else math.inf if threshold >= 1 else math.log(threshold / (1 - threshold))
+    return -math.inf if threshold <= 0 else math.log(threshold / (1 - threshold))
 
 
 def _batches(images: Sequence[Tensor] | Tensor, device: torch.device) -> Iterator[tuple[Sequence[int], Tensor]]:
@@ -125,14 +128,14 @@ def _batches(images: Sequence[Tensor] | Tensor, device: torch.device) -> Iterato
     groups = defaultdict(list)
     for index in range(len(images)):
         shape = images.shape[1:] if isinstance(images, Tensor) else images[index].shape
-        groups[index if device.type == "cpu" else shape, shape].append(index)
+        groups[shape if device.type == "cuda" else index, shape].append(index)
     for (_, shape), members in groups.items():
         most = max(1, min(TILE_PIXELS * 2 // max(1, shape[1] * shape[2]), 4096))
         for start in range(0, len(members), most):
             indices = members[start : start + most]
             if isinstance(images, Tensor):
-                yield indices, images[indices[0] : indices[-1] + 1].to(device)
+                yield indices, send(images[indices[0] : indices[-1] + 1], device)
             elif len(indices) == 1:
-                yield indices, images[indices[0]][None].to(device)
+                yield indices, send(images[indices[0]][None], device)
             else:
-                yield indices, torch.stack([images[index].to(device) for index in indices])
+                yield indices, torch.stack([send(images[index], device) for index in indices])

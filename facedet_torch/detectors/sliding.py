@@ -7,6 +7,7 @@ from torch import Tensor
 
 from facedet_torch.classifiers import Classifier
 from facedet_torch.detectors.base import Detector, Search
+from facedet_torch.devices import send
 from facedet_torch.images import ImageLike, as_pixels, to_grey
 from facedet_torch.kernels import choose_backend
 from facedet_torch.ops.pyramid import Level, Sheet, levels, sheets
@@ -80,7 +81,7 @@ class SlidingWindow(Detector):
         return found[choose_backend(self.backend, grey.device).suppress(found.boxes, OVERLAP, search.max_faces)]
 
     def _grey(self, pixels: Tensor) -> Tensor:
-        return to_grey(pixels.to(self.device))
+        return to_grey(send(pixels, self.device))
 
     def _levels(self, grey: Tensor, search: Search) -> tuple[Level, ...]:
         return levels(grey.shape[0], grey.shape[1], search.min_size or self.classifier.size, search.max_size)

@@ -16,13 +16,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from facedet_torch.devices import full_precision
-from facedet_torch.ops.boxes import suppress
+from facedet_torch.ops.boxes import iou, suppress
 
 STRIDES = (8, 16, 32)
 OUTPUTS = 16
 PATCH = 4  # the first layer's kernel and stride, and the factor between pyramid levels
 BOX_UNIT = 3.0  # strides: the side of a box whose log size is 0
 GREY, CONTRAST = 128, 64  # the network sees (pixel - GREY) / CONTRAST
+OVERLAP = 0.45  # past this, two boxes are of one face
+VOTER = 0.1  # the score from which a candidate has a say in where a face lies
+OWN_VOTE = 0.01  # keeps a face with no voters where it is
 
 
 @dataclass(frozen=True)
@@ -131,20 +134,37 @@ def candidates(predictions: Tensor, height: int, width: int, view: View) -> Tens
     return torch.cat([image[:, None], chosen[:, :1].sigmoid(), points * view.scale], 1)[counts]
 
 
-def select(rows: Tensor, height: int, width: int, overlap: float, limit: int, images: int) -> list[Tensor]:
-    """For each image, its rows clipped to it, best first and with overlaps suppressed."""
+def select(rows: Tensor, height: int, width: int, threshold: float, limit: int, images: int) -> list[Tensor]:
+    """For each image, its faces: clipped to it, best first, and each merged with the candidates that overlap it."""
     rows[:, 2:6:2].clamp_(0, width)
     rows[:, 3:6:2].clamp_(0, height)
     rows = rows[(rows[:, 4:6] > rows[:, 2:4]).all(1)]
     rows = rows[rows[:, 1].argsort(descending=True, stable=True)]
+    faces, voters = rows[rows[:, 1] > threshold], rows[rows[:, 1] > VOTER]
     # Side by side, the images need only one pass. Doubles keep the shifted corners exact.
-    boxes = rows[:, 2:6] if images == 1 else rows[:, 2:6].double() + rows[:, :1].double() * (width + 1)
-    rows = rows[suppress(boxes, overlap, limit if images == 1 else len(rows))]
-    owner, order = rows[:, 0].long().sort(stable=True)
-    return [
-        faces if len(faces) <= limit else faces[:limit]
-        for faces in rows[order].split(owner.bincount(minlength=images).tolist())
-    ]
+    boxes = faces[:, 2:6] if images == 1 else faces[:, 2:6].double() + faces[:, :1].double() * (width + 1)
+    faces = faces[suppress(boxes, OVERLAP, limit if images == 1 else len(faces))]
+    faces, voters = (part[part[:, 0].argsort(stable=True)] for part in (faces, voters))
+    if len(faces) and len(voters):
+        _vote(faces, voters)
+    counts = faces[:, 0].long().bincount(minlength=images).tolist()
+    return [own if len(own) <= limit else own[:limit] for own in faces.split(counts)]
+
+
+def _vote(faces: Tensor, voters: Tensor) -> None:
+    """Move each face to the weighted mean of its image's voters. Both are sorted by image.
+
+    A weight rises from zero with the score and the overlap, so that no rounding error can make a face jump.
+    """
+    owners = voters[:, 0].contiguous(), faces[:, 0].contiguous()
+    firsts, ends = torch.searchsorted(*owners), torch.searchsorted(*owners, right=True)
+    steps = torch.arange(int((ends - firsts).max()), device=faces.device)
+    for part, first, end in zip(*(t.split(2**21 // (len(steps) + 1) + 1) for t in (faces, firsts, ends)), strict=True):
+        index = first[:, None] + steps
+        others, own = voters[index.clamp(max=len(voters) - 1)], part[:, None]
+        closeness = (iou(own[..., 2:6], others[..., 2:6]) - OVERLAP).clamp(min=0)
+        weights = ((others[..., 1] - VOTER) * closeness * (index < end[:, None]))[..., None]
+        part[:, 2:] += (weights * (others[..., 2:] - own[..., 2:])).sum(1) / (weights.sum(1) + OWN_VOTE)
 
 
 def shrink(pixels: Tensor) -> Tensor:

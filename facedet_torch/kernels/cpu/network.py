@@ -1,6 +1,7 @@
 """Numba mirror of `ops.network`: the whole network in one call, with no set-up for a new image size.
 
-All maps lie in one arena. Threads claim tasks from a counter for each layer, and wait there until the layer is whole.
+All maps lie in one arena. A layer's tasks are split into a band for each thread, so that a thread reads what it wrote.
+One that has finished its band helps with the others, and then waits until the layer is whole.
 """
 
 import math
@@ -39,8 +40,11 @@ from facedet_torch.ops.network import (
     BOX_UNIT,
     CONTRAST,
     OUTPUTS,
+    OVERLAP,
+    OWN_VOTE,
     PATCH,
     STRIDES,
+    VOTER,
     Layer,
     View,
     last_readers,
@@ -94,9 +98,10 @@ def predict(plan: Plan, pixels: Tensor) -> Tensor:
     maps = 2 * MARGIN + cells * OUTPUTS
     arena = _arena(maps + plan.floats_a_cell * math.ceil(height / CELL) * math.ceil(width / CELL))
     out = np.empty((count, cells, OUTPUTS), float32)
+    threads = min(torch.get_num_threads(), 1 + height * width // 2**14)
     for image, predictions in zip(pixels.numpy(), out, strict=True):
         planes, interleaved = _as_planes(image)
-        counters = np.zeros((len(plan.table), 32), np.int64)
+        counters = np.zeros((len(plan.table), threads + 1, 16), np.int64)  # each has its own cache lines
         stem = plan.stems[len(planes), interleaved]
         arguments = plan.table, plan.weights, stem, planes, interleaved, arena, maps, counters
 
@@ -104,7 +109,7 @@ def predict(plan: Plan, pixels: Tensor) -> Tensor:
             while not _run(*arguments):
                 time.sleep(0)  # the thread that we wait for may need this core
 
-        together(work, 1 + height * width // 2**14)
+        together(work, threads)
         predictions.ravel()[:] = arena[2 * MARGIN : maps]
     return torch.from_numpy(out)
 
@@ -126,14 +131,16 @@ def candidates(predictions: Tensor, height: int, width: int, view: View) -> Tens
     return torch.from_numpy(_candidates(predictions.numpy(), height, width, limits))
 
 
-def select(rows: Tensor, height: int, width: int, overlap: float, limit: int, images: int) -> list[Tensor]:
+def select(rows: Tensor, height: int, width: int, threshold: float, limit: int, images: int) -> list[Tensor]:
     faces = rows.numpy()
     _clip(faces, height, width)
     faces = faces[np.argsort(-faces[:, 1], kind="stable")]
     selected = []
     for image in range(images):
         own = faces[faces[:, 0] == image]
-        selected.append(torch.from_numpy(own[suppress_sorted(own[:, 2:6].copy(), overlap, limit)]))
+        kept = own[suppress_sorted(own[: np.count_nonzero(own[:, 1] > threshold), 2:6].copy(), OVERLAP, limit)]
+        _vote(kept, own)
+        selected.append(torch.from_numpy(kept))
     return selected
 
 
@@ -179,27 +186,30 @@ def _run(
             output += rows * columns * OUTPUTS
     scratch = aligned(512 + 72 * (TILES * widest + LANES))
     offsets = np.empty(10 * PIXELS, np.int64)
+    bands, seat = counters.shape[1] - 1, fetch_add(counters[0, -1], 8, 1)
     for n in range(len(table)):
-        layer, own, progress = table[n], shapes[n], counters[n]
+        layer, own, done = table[n], shapes[n], counters[n, -1]
         source, is_winograd = shapes[layer[SOURCE]], layer[KERNEL] == 3 and layer[STEP] == 1
         tiles = ((own[1] + 3) // 4) * ((own[2] + 3) // 4)
         tasks = own[1] if n == 0 else -(-tiles // TILES) if is_winograd else -(-own[1] * own[2] // PIXELS)
-        # Neighbouring tasks share rows, so a thread claims several at a time.
-        batch = min(1 + tasks // 24, 16)
-        while True:
-            first = fetch_add(progress, 0, batch)
-            if first >= tasks:
-                break
-            for task in range(first, min(first + batch, tasks)):
+        finished = 0
+        for turn in range(bands):
+            band = (seat + turn) % bands
+            first, end = band * tasks // bands, (band + 1) * tasks // bands
+            while True:
+                task = first + fetch_add(counters[n, band], 0, 1)
+                if task >= end:
+                    break
                 if n == 0:
                     stem_task(layer, task, weights, stem, planes, interleaved, arena, own, scratch)
                 elif is_winograd:
                     winograd_task(layer, task, weights, arena, own, source, shapes[layer[COARSER]], scratch, offsets)
                 else:
                     direct_task(layer, task, weights, arena, own, source, offsets)
-            fetch_add(progress, 16, batch)
+                finished += 1
+        fetch_add(done, 0, finished)
         spins = 0
-        while peek(progress, 16) < -(-tasks // batch) * batch:
+        while peek(done, 0) < tasks:
             spins += 1
             if spins > 2_000_000:
                 return False
@@ -271,3 +281,22 @@ def _clip(rows: ndarray, height: int, width: int) -> None:
             row[i] = min(max(row[i], 0), height if i % 2 else width)
         if not (row[4] > row[2] and row[5] > row[3]):
             row[0] = -1
+
+
+@kernel
+def _vote(faces: ndarray, best_first: ndarray) -> None:
+    for n in range(len(faces)):
+        own, (left, top, right, bottom) = load(faces, n * OUTPUTS, OUTPUTS), faces[n, 2:6]
+        pull, weights = own * 0, OWN_VOTE
+        for k in range(len(best_first)):
+            if best_first[k, 1] <= VOTER:
+                break
+            x1, y1, x2, y2 = best_first[k, 2], best_first[k, 3], best_first[k, 4], best_first[k, 5]
+            shared = max(min(x2, right) - max(x1, left), 0) * max(min(y2, bottom) - max(y1, top), 0)
+            union = (x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - shared
+            if shared > OVERLAP * union:
+                weight = (best_first[k, 1] - VOTER) * (shared / union - OVERLAP)
+                pull, weights = pull + (load(best_first, k * OUTPUTS, OUTPUTS) - own) * weight, weights + weight
+        score = faces[n, 1]
+        store(faces, n * OUTPUTS, own + pull / weights)
+        faces[n, 1] = score
