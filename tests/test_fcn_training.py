@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -122,3 +123,11 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, optimizer):
     assert checkpoint.load()[1]["step"] == 4
     resumed.train(squares, None)
     torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=1e-6)
+
+
+def test_one_cluttered_scene_does_not_set_the_threshold(monkeypatch):
+    scores = iter([[0.9] * 30, [0.7, 0.6], [0.5], *[[]] * 47])
+    monkeypatch.setattr(fcn, "HELD_OUT_NEGATIVES", 1)
+    monkeypatch.setattr(fcn.FCN, "forward", lambda *_, **__: SimpleNamespace(scores=torch.tensor(next(scores))))
+    assert trainer().calibrate(Dataset("few", [square(0)] * 49)) is None
+    assert trainer().calibrate(Dataset("scenes", [square(0)] * 50)) == 0.5

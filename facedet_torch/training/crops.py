@@ -17,7 +17,7 @@ from facedet_torch.ops.network import GREY, shrink
 from facedet_torch.structures import Sample
 
 SMALLEST_FACE = 7  # pixels; smaller ones are ignored
-SCALES = (0.7, 2.6)
+SCALES = (0.5, 2.3)
 CLOSE_UPS = (40, 640)  # face sizes, where a crop shows one picture
 MOST_ZOOM = 6
 WHOLE = 0.35  # of the crops show one picture

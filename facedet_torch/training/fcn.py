@@ -29,7 +29,7 @@ from facedet_torch.training.muon import Muon
 SHARES = {"scenes": 0.85, "portraits": 0.1, "negatives": 0.05}  # of the tiles
 CROWDING = 0.5  # a picture is drawn as often as this power of its number of faces
 HELD_OUT_NEGATIVES = 0.3
-FALSE_FACES = 0.02  # for each held-out face-free scene, at the default threshold
+FOOLED = 0.04  # of the held-out face-free scenes show a false face at the default threshold
 LOG_STEPS = 25
 SAVE_SECONDS = 30
 POOL_STEPS = 2000  # before the next part of a set that does not fit in memory is decoded
@@ -117,13 +117,16 @@ class Trainer:
         return [sample for dataset in sets for sample in dataset.samples if _is_held_out(sample, self.recipe.held_out)]
 
     def calibrate(self, negatives: Dataset) -> float | None:
-        """The threshold that lets FALSE_FACES through for each held-out scene, if there are enough to tell."""
+        """The threshold that FOOLED of the held-out scenes pass, if there are enough to tell.
+
+        Scenes count, not false faces, since one bowl of marbles would otherwise set the threshold for all.
+        """
         scenes = [scene for scene in negatives.samples if _is_held_out(scene, HELD_OUT_NEGATIVES)]
-        if len(scenes) * FALSE_FACES < 1:
+        if len(scenes) * FOOLED < 2:
             return None
         detector = FCN(self.network)
-        scores = [score for scene in scenes for score in detector(sample_pixels(scene), threshold=0.1).scores.tolist()]
-        return sorted(scores + [0.1] * len(scenes), reverse=True)[int(FALSE_FACES * len(scenes))]
+        best = [max(detector(sample_pixels(scene), threshold=0.1).scores.tolist(), default=0.1) for scene in scenes]
+        return sorted(best, reverse=True)[int(FOOLED * len(scenes))]
 
     def _weighted(self, labelled: Sequence[Dataset], negatives: Dataset | None) -> tuple[list[Sample], list[float]]:
         kinds: dict[str, list[Sample]] = {kind: [] for kind in SHARES}
@@ -174,7 +177,7 @@ class Trainer:
                 self.history.append({"step": self.step} | dict(zip(TERMS, losses, strict=True)))
                 bar.set_postfix(step=self.step, loss=f"{sum(losses):.3f}", refresh=False)
                 bar.update(min(1000, int(1000 * self.progress)) - bar.n)
-                if self.seconds - saved >= SAVE_SECONDS:
+                if self.seconds - saved >= SAVE_SECONDS or self.progress >= 1:
                     self._save()
                     saved = self.seconds
 
