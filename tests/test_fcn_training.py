@@ -51,6 +51,13 @@ def test_labels_follow_the_pixels():
     assert len(mirrored) > 30 and 0.2 < np.mean(mirrored) < 0.8
 
 
+def test_a_close_view_is_also_drawn_reduced(astronaut):
+    photo = make_sample("photo", lambda: astronaut, torch.tensor([[180.0, 60, 272, 176]]), POINTS * 100 + 120)
+    pool = Pool([photo, square(0)], [2, 1], CPU)
+    assert pool.sizes.tolist() == [[512, 512], [96, 96], [128, 128]] and pool.chances.tolist() == [0.5, 0.75, 1]
+    assert pool.faces[2, :7].tolist() == [1, 45, 15, 68, 44, 37.5, 38.75]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_kernel_renders_as_plain_torch_does(astronaut, seed):
     random = np.random.default_rng(seed)

@@ -13,7 +13,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from facedet_torch.images import sample_pixels
-from facedet_torch.ops.network import GREY, shrink
+from facedet_torch.ops.network import GREY, PATCH, shrink
 from facedet_torch.structures import Sample
 
 SMALLEST_FACE = 7  # pixels; smaller ones are ignored
@@ -23,6 +23,7 @@ MOST_ZOOM = 6
 WHOLE = 0.35  # of the crops show one picture
 TILTED, TILT = 0.2, np.radians(42)
 LARGEST_IMAGE = 2**24  # pixels; larger scans are reduced, if their faces allow it
+CLOSE, REDUCED = 48, 0.5  # a picture with faces of this size is also drawn reduced, this many times as often
 MIRRORED = [1, 0, 2, 4, 3]
 
 
@@ -53,9 +54,13 @@ class Pool:
     def __init__(self, samples: Sequence[Sample], shares: Sequence[float], device: torch.device) -> None:
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             pictures = list(threads.map(_decode, samples))
+        # Labelled small faces are blurred and stand in crowds. Reduced close views add sharp and lone ones.
+        close = [index for index, picture in enumerate(pictures) if _is_close(*picture)]
+        pictures += [_reduced(*pictures[index]) for index in close]
+        shares = [*shares, *(REDUCED * shares[index] for index in close)]
         self.sizes = np.array([pixels.shape[:0:-1] for pixels, _ in pictures], np.int64)
         self.starts = np.append(0, self.sizes.prod(1).cumsum())
-        self.counts = np.array([len(sample) for sample in samples])
+        self.counts = np.array([len(faces) for _, faces in pictures])
         self.first_face = self.counts.cumsum() - self.counts
         self.faces = np.concatenate([*(faces for _, faces in pictures), np.ones((1, 15), np.float32)])
         sides = (self.faces[:, 3:5] - self.faces[:, 1:3]).max(1)
@@ -128,16 +133,27 @@ def _log_uniform(bounds: tuple[float, float], count: int, random: np.random.Gene
 
 def _decode(sample: Sample) -> tuple[Tensor, ndarray]:
     """The pixels, and a row for each face: whether it counts, its box and its landmarks."""
-    pixels, scale = sample_pixels(sample), 1
     boxes = torch.where(sample.boxes.isnan(), typical_boxes(sample.landmarks), sample.boxes)
-    typical = float((boxes[:, 2:] - boxes[:, :2]).amax(1).quantile(0.25)) if len(boxes) else 0
+    pixels = sample_pixels(sample)
+    faces = torch.cat([~sample.ignored[:, None], boxes, sample.landmarks.flatten(1)], 1).numpy()
     # As the detector's own pyramid will show them.
     while min(pixels.shape[1:]) >= 64 and (
-        typical / scale > 320 or (pixels[0].numel() > LARGEST_IMAGE and not 0 < typical / scale < 64)
+        _typical_size(faces) > 320 or (pixels[0].numel() > LARGEST_IMAGE and not 0 < _typical_size(faces) < 64)
     ):
-        pixels, scale = shrink(pixels[None])[0], scale * 4
-    points = torch.cat([boxes, sample.landmarks.flatten(1)], 1) / scale
-    return pixels, torch.cat([~sample.ignored[:, None], points], 1).numpy()
+        pixels, faces = _reduced(pixels, faces)
+    return pixels, faces
+
+
+def _typical_size(faces: ndarray) -> float:
+    return float(np.quantile((faces[:, 3:5] - faces[:, 1:3]).max(1), 0.25)) if len(faces) else 0
+
+
+def _is_close(pixels: Tensor, faces: ndarray) -> bool:
+    return min(pixels.shape[1:]) >= 256 and _typical_size(faces) >= CLOSE
+
+
+def _reduced(pixels: Tensor, faces: ndarray) -> tuple[Tensor, ndarray]:
+    return shrink(pixels[None])[0], np.column_stack([faces[:, 0], faces[:, 1:] / PATCH])
 
 
 def _inverse(matrices: ndarray, shifts: ndarray) -> ndarray:
