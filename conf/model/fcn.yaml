@@ -1,6 +1,6 @@
 name: fcn
 widths: [16, 32, 64, 64] # channels at strides 4, 8, 16 and 32
-depths: [1, 4, 4, 4] # 3×3 convolutions at each
+depths: [1, 3, 3, 4] # 3×3 convolutions at each
 heads: [2, 1] # and on the way back, at strides 8 and 16
 training: # null takes the value of from_scratch or finetuning
   steps: null
