@@ -70,9 +70,9 @@ def test_no_windows_give_empty_results(grey, fused, place):
     assert fused.lookup(canvas, corners[:0], size, True, True, torch.ones(400, 256, device=place)).shape == (0,)
 
 
-@pytest.mark.parametrize("blocks", [2, 5, 7])
-def test_direction_distances_agree(grey, fused, place, blocks):
-    windows = scan.levels(*windows_of(grey, 60, place), True, True)
+@pytest.mark.parametrize(("blocks", "kind"), [(2, torch.uint8), (3, torch.float32), (5, torch.uint8), (7, torch.uint8)])
+def test_direction_distances_agree(grey, fused, place, blocks, kind):
+    windows = scan.levels(*windows_of(grey, 60, place), True, True).to(kind)
     cells = torch.cat([torch.randint(1, 19, (35, 2)), torch.tensor([[1, 1], [18, 18]])]).to(place)
     angles = torch.rand(37, device=place) * 7
     strokes = torch.stack([angles.cos(), angles.sin(), torch.full_like(angles, 1 / 37)], 1)

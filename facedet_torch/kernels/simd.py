@@ -197,25 +197,6 @@ def pick(_: Any, table: Any, indices: Any) -> Any:
 
 
 @intrinsic
-def running_total(_: Any, vector: Any) -> Any:
-    """The integer cumulative sum, by doubling: each block's last lane is added to the block after it."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums, zeros, lanes = values[0], ir.Constant(values[0].type, None), vector.lanes
-        for block in (2**power for power in range((lanes - 1).bit_length())):
-            order = [lane // block * block - 1 if lane & block else lanes + lane for lane in range(lanes)]
-            sums = builder.add(sums, _shuffle(builder, sums, zeros, order))
-        return sums
-
-    return vector(vector), build
-
-
-@intrinsic
-def last_lane(_: Any, vector: Any) -> Any:
-    return vector.dtype(vector), lambda c, builder, _, v: builder.extract_element(v[0], I32(vector.lanes - 1))
-
-
-@intrinsic
 def sqrt(_: Any, vector: Any) -> Any:
     return vector(vector), lambda c, builder, _, values: _call(builder, "sqrt", values[0].type, list(values))
 

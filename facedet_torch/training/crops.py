@@ -137,10 +137,9 @@ def _decode(sample: Sample) -> tuple[Tensor, ndarray]:
     pixels = sample_pixels(sample)
     faces = torch.cat([~sample.ignored[:, None], boxes, sample.landmarks.flatten(1)], 1).numpy()
     # As the detector's own pyramid will show them.
-    while min(pixels.shape[1:]) >= 64 and (
-        _typical_size(faces) > 320 or (pixels[0].numel() > LARGEST_IMAGE and not 0 < _typical_size(faces) < 64)
-    ):
-        pixels, faces = _reduced(pixels, faces)
+    size = _typical_size(faces)
+    while min(pixels.shape[1:]) >= 64 and (size > 320 or (pixels[0].numel() > LARGEST_IMAGE and not 0 < size < 64)):
+        (pixels, faces), size = _reduced(pixels, faces), size / PATCH
     return pixels, faces
 
 

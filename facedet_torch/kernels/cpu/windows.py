@@ -14,7 +14,6 @@ from facedet_torch.kernels.simd import (
     helper,
     inlined,
     kernel,
-    last_lane,
     least,
     load,
     load_word,
@@ -22,19 +21,16 @@ from facedet_torch.kernels.simd import (
     minimum,
     padded,
     pick,
-    running_total,
     splat,
     store,
-    total,
 )
 from facedet_torch.kernels.threads import in_chunks
 from facedet_torch.ops import scan
 from facedet_torch.ops.pyramid import FINE, STEPS
 
 CHUNK_PIXELS = 2**19  # of windows, for a thread at a time
-TILE = 12_800  # pixels of windows that go through each step together
-SLACK = 128  # bytes after a tile, for vectors that overhang it
-SECOND = 272  # where a second histogram starts; with two, equal levels seldom wait on each other
+GROUP = 8  # windows in a tile, which go through each step together
+SLACK = 64  # bytes after a tile, for vectors that overhang it
 
 
 def levels(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool) -> Tensor:
@@ -69,7 +65,7 @@ def lookup(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bo
 def _scan(run: Any, canvas: Tensor, corners: Tensor, size: int, plane: bool, out: Tensor, *more: Any) -> None:
     ramp = tuple(np.arange(1 - size, size, 2, dtype=int32))  # as a tuple, it compiles one kernel a size
     sheet, starts, results = canvas.numpy(), corners.contiguous().numpy(), out.numpy()
-    chunk = CHUNK_PIXELS // size**2
+    chunk = CHUNK_PIXELS // size**2 // GROUP * GROUP
     in_chunks(lambda part: run(sheet, starts[part], ramp, plane, results[part], *more), len(starts), chunk)
 
 
@@ -158,28 +154,40 @@ def _fill(canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, tile: nda
 
 
 @kernel
-def _workspace() -> tuple[ndarray, tuple]:
+def _workspace(size: int) -> tuple[ndarray, tuple]:
     """A tile, and scratch for `_fill`. The state is the last 64 columns' two sums, and the last window and its sums."""
     state = np.zeros(132, np.int64)
     state[128] = -FINE
-    return np.zeros(TILE + SLACK, uint8), (state, np.zeros((TILE // STEPS**2, 3), np.int64), np.empty(192, int16))
+    return np.zeros(GROUP * size**2 + SLACK, uint8), (state, np.zeros((GROUP, 3), np.int64), np.empty(192, int16))
 
 
 @inlined
-def _used_levels(tile: ndarray, at: int, count: int) -> range:
-    low = high = load(tile, at + count - 32, 32)
-    for i in range(at, at + count - 32, 32):
-        low, high = minimum(low, load(tile, i, 32)), maximum(high, load(tile, i, 32))
-    return range(least(low) // 16 * 16, greatest(high) + 1, 16)
+def _used_levels(tile: ndarray, at: int, count: int) -> tuple[int, int]:
+    low = high = load(tile, at + count - 64, 64)
+    for i in range(at, at + count - 64, 64):
+        low, high = minimum(low, load(tile, i, 64)), maximum(high, load(tile, i, 64))
+    return int(least(low)), greatest(high) + 1
 
 
 @inlined
-def _take_bins(bins: ndarray, level: int) -> Any:
-    """Sixteen levels of both histograms, which are left empty."""
-    both = load(bins, level, 16) + load(bins, SECOND + level, 16)
-    store(bins, level, both * 0)
-    store(bins, SECOND + level, both * 0)
-    return both
+def _count(tile: ndarray, count: int, amounts: ndarray, bins: ndarray) -> tuple[int, int]:
+    """Fill a tile's histograms, (256, GROUP), and return the levels in use.
+
+    The windows take turns, so that no increment waits for the one before, and a level's bins make one vector.
+    """
+    for i in range(count):
+        amount = amounts[uintp(i)]
+        for n in range(GROUP):
+            bins[uintp(GROUP) * tile[uintp(n * count + i)] + uintp(n)] += amount
+    return _used_levels(tile, 0, GROUP * count)
+
+
+@inlined
+def _take(bins: ndarray, level: int) -> Any:
+    """One level of each histogram, which is left empty."""
+    taken = load(bins, GROUP * level, GROUP)
+    store(bins, GROUP * level, taken * 0)
+    return taken
 
 
 @inlined
@@ -188,104 +196,96 @@ def _equalized(below: Any, count: int) -> Any:
     return cast(cast(below, float32) * (255 / count) + (count + 1) / (2 * count), int32)
 
 
-@inlined
-def _tabulate(tile: ndarray, at: int, count: int, bins: ndarray, table: ndarray, levels: int) -> range:
-    """Each used level's equalised value, on a scale of `levels`."""
-    used, below = _used_levels(tile, at, count), int16(0)
-    for i in range(at, at + count, 8):
-        eight = load_word(tile, i)
-        for lane in range(8):
-            bins[uintp(SECOND * (lane % 2) + (eight >> 8 * lane & 255))] += 1
-    for level in used:
-        sums = running_total(cast(_take_bins(bins, level), int16)) + below
-        below = last_lane(sums)
-        store(table, level, cast(minimum(maximum(_equalized(sums, count) * levels >> 8, 0), 255), uint8))
-    return used
+@helper
+def _tabulate(tile: ndarray, ramp: tuple, ones: ndarray, bins: ndarray, tables: ndarray, levels: int) -> None:
+    """Each window's equalised value of each level in use, on a scale of `levels`."""
+    (low, end), below = _count(tile, len(ramp) ** 2, ones, bins), splat(int32(0), GROUP)
+    for level in range(low, end):
+        below = below + _take(bins, level)
+        store(tables, GROUP * level, cast(_equalized(below, len(ramp) ** 2) * levels >> 8, uint8))
 
 
 @kernel
 def _levels(canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, out: ndarray, equalize: bool) -> None:
-    count, (tile, scratch) = len(ramp) ** 2, _workspace()
-    bins, table, mapped = np.zeros(2 * SECOND, int32), np.empty(256, uint8), np.empty(count + SLACK, uint8)
-    for start in range(0, len(corners), TILE // count):
-        some = corners[start : start + TILE // count]
-        _fill(canvas, some, ramp, plane, tile, scratch)
-        for n in range(len(some)):
-            if equalize:
-                used = _tabulate(tile, n * count, count, bins, table, 256)
-                for i in range(0, count, 128):
-                    pixels, picked = load(tile, n * count + i, 128), splat(uint8(0), 128)
-                    for level in used:
-                        picked = picked + pick(load(table, level, 16), pixels - level)
-                    store(mapped, i, picked)
-            for i in range(0, count, 80):
-                store(out, (start + n) * count + i, load(mapped, i, 80) if equalize else load(tile, n * count + i, 80))
+    count, (tile, scratch) = len(ramp) ** 2, _workspace(len(ramp))
+    ones, bins, tables = np.ones(count, int32), np.zeros(256 * GROUP, int32), np.empty(256 * GROUP, uint8)
+    table = np.empty(256 + 16, uint8)  # one window's, for `pick`
+    for start in range(0, len(corners), GROUP):
+        _fill(canvas, corners[start : start + GROUP], ramp, plane, tile, scratch)
+        if equalize:
+            _tabulate(tile, ramp, ones, bins, tables, 256)
+        for n in range(min(GROUP, len(corners) - start)):
+            low, end = _used_levels(tile, n * count, count) if equalize else (0, 0)
+            for level in range(low, end):
+                table[uintp(level)] = tables[uintp(GROUP * level + n)]
+            for step in range(0, count, 128):
+                i = min(step, count - 128)
+                pixels = load(tile, n * count + i, 128)
+                picked = pixels * 0 if equalize else pixels
+                for level in range(low, end, 16):
+                    picked = picked + pick(load(table, level, 16), pixels - level)
+                store(out, (start + n) * count + i, picked)
 
 
 @kernel
 def _project(
     canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, out: ndarray, packed: ndarray, units: ndarray
 ) -> None:
-    (tile, scratch), bins, step = _workspace(), np.zeros(2 * SECOND, packed.dtype), TILE // STEPS**2
-    for start in range(0, len(corners), step):
-        _fill(canvas, corners[start : start + step], ramp, plane, tile, scratch)
-        _weigh(tile, packed, units, bins, out[start : start + step])
+    tile, scratch = _workspace(STEPS)
+    bins, sums = np.zeros(GROUP * 256, packed.dtype), np.empty((4, GROUP), float32)
+    for start in range(0, len(corners), GROUP):
+        _fill(canvas, corners[start : start + GROUP], ramp, plane, tile, scratch)
+        _weigh(tile, packed, units, bins, sums, out[start : start + GROUP])
 
 
 @helper
-def _weigh(tile: ndarray, packed: ndarray, units: ndarray, bins: ndarray, out: ndarray) -> None:
+def _weigh(tile: ndarray, packed: ndarray, units: ndarray, bins: ndarray, sums: ndarray, out: ndarray) -> None:
     """A histogram that sums the weights too gives the dot products level by level, with no equalised pixel."""
-    count = STEPS * STEPS
-    for n in range(len(out)):
-        used, below = _used_levels(tile, n * count, count), int16(0)
-        for i in range(count // 8):
-            eight = load_word(tile, n * count + 8 * i)
-            for lane in range(8):
-                bins[uintp(SECOND * (lane % 2) + (eight >> 8 * lane & 255))] += packed[uintp(8 * i + lane)]
-        sums = squares = first = second = splat(float32(0), 16)  # the first two stay small enough to be exact
-        for level in used:
-            fields = _take_bins(bins, level)
-            low = cast(fields, int32)
-            running = running_total(cast(low & 511, int16)) + below
-            below, value = last_lane(running), cast(_equalized(running, count) - 128, float32)
-            weighted = value * cast(low & 511, float32)
-            sums, squares = sums + weighted, squares + weighted * value
-            first = first + value * cast(low >> 9, float32)
-            if len(units) > 1:
-                second = second + value * cast(cast(cast(fields, np.int64) >> 32, int32) - (low >> 31), float32)
-        offset = float64(total(sums))
-        out[n, 0], out[n, 1] = 128 + offset * (1 / count), total(squares) - offset * offset / count
-        out[n, 2] = total(first) * units[0]
+    count = STEPS**2
+    (low, end), below = _count(tile, count, packed, bins), splat(int32(0), GROUP)
+    offset = squares = first = second = splat(float32(0), GROUP)  # the first two stay small enough to be exact
+    for level in range(low, end):
+        fields = _take(bins, level)
+        lower = cast(fields, int32)
+        below = below + (lower & 511)
+        value = cast(_equalized(below, count) - 128, float32)
+        weighted = value * cast(lower & 511, float32)
+        offset, squares = offset + weighted, squares + weighted * value
+        first = first + value * cast(lower >> 9, float32)
         if len(units) > 1:
-            out[n, 3] = total(second) * units[1]
+            second = second + value * cast(cast(cast(fields, np.int64) >> 32, int32) - (lower >> 31), float32)
+    for row, lanes in enumerate((offset, squares, first, second)):
+        store(sums, GROUP * row, lanes)
+    for n in range(len(out)):
+        out[n, 0], out[n, 1] = 128 + sums[0, n] * (1 / count), sums[1, n] - float64(sums[0, n]) ** 2 / count
+        for k in range(len(units)):
+            out[n, 2 + k] = sums[2 + k, n] * units[k]
 
 
 @kernel
 def _lookup(
     canvas: ndarray, corners: ndarray, ramp: tuple, plane: bool, out: ndarray, equalize: bool, table: ndarray
 ) -> None:
-    (tile, scratch), count = _workspace(), len(ramp) ** 2
-    bins, columns = np.zeros(2 * SECOND, int32), np.empty(256, uint8)
-    for level in range(256):
-        columns[level] = level * table.shape[1] >> 8
-    for start in range(0, len(corners), TILE // count):
-        _fill(canvas, corners[start : start + TILE // count], ramp, plane, tile, scratch)
-        _look_up(tile, ramp, equalize, table, bins, columns, out[start : start + TILE // count])
+    (tile, scratch), ones = _workspace(len(ramp)), np.ones(len(ramp) ** 2, int32)
+    bins, columns = np.zeros(256 * GROUP, int32), np.empty(256 * GROUP, uint8)
+    for i in range(len(columns)):
+        columns[i] = i // GROUP * table.shape[1] >> 8
+    for start in range(0, len(corners), GROUP):
+        _fill(canvas, corners[start : start + GROUP], ramp, plane, tile, scratch)
+        if equalize:
+            _tabulate(tile, ramp, ones, bins, columns, table.shape[1])
+        _look_up(tile, ramp, table, columns, out[start : start + GROUP])
 
 
 @helper
-def _look_up(
-    tile: ndarray, ramp: tuple, equalize: bool, table: ndarray, bins: ndarray, columns: ndarray, out: ndarray
-) -> None:
-    count = len(ramp) ** 2
+def _look_up(tile: ndarray, ramp: tuple, table: ndarray, columns: ndarray, out: ndarray) -> None:
+    count, step = len(ramp) ** 2, uintp(GROUP)
     for n in range(len(out)):
-        if equalize:
-            _tabulate(tile, n * count, count, bins, columns, table.shape[1])
-        a = b = c = d = float32(0)
+        own, a, b, c, d = columns[n:], float32(0), float32(0), float32(0), float32(0)
         for i in range(count // 4):
             four = load_word(tile, n * count + 4 * i)
-            a += table[uintp(4 * i), columns[uintp(four & 255)]]
-            b += table[uintp(4 * i + 1), columns[uintp(four >> 8 & 255)]]
-            c += table[uintp(4 * i + 2), columns[uintp(four >> 16 & 255)]]
-            d += table[uintp(4 * i + 3), columns[uintp(four >> 24 & 255)]]
+            a += table[uintp(4 * i), own[step * uintp(four & 255)]]
+            b += table[uintp(4 * i + 1), own[step * uintp(four >> 8 & 255)]]
+            c += table[uintp(4 * i + 2), own[step * uintp(four >> 16 & 255)]]
+            d += table[uintp(4 * i + 3), own[step * uintp(four >> 24 & 255)]]
         out[n] = (a + b) + (c + d)
