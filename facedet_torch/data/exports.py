@@ -20,6 +20,7 @@ from facedet_torch.data.files import (
     read_rows,
     read_text,
     table,
+    tag_set,
 )
 from facedet_torch.errors import InputError
 from facedet_torch.images import SUFFIXES, read_size
@@ -61,7 +62,7 @@ def _coco_sample(folder: Folder, labels: Path, entry: dict, annotations: list[di
     listed = [face.get("keypoints") or [] for face in annotations]
     points = table([points if len(points) == 15 else [0] * 15 for points in listed], 5, 3)
     landmarks = torch.where(points[..., 2:] > 0, points[..., :2], math.nan)
-    tags = [_tags(face.get("attributes", {}).items()) | _listed(face.get("tags", [])) for face in annotations]
+    tags = [_tags(face.get("attributes", {}).items()) | tag_set(face.get("tags", [])) for face in annotations]
     ignored = torch.tensor([bool(face.get("iscrowd") or face.get("ignore")) for face in annotations], dtype=torch.bool)
     image, page = folder.image(name, labels), int(entry.get("page", 0))
     _check_size(image, page, entry.get("width"), entry.get("height"), labels)
@@ -162,10 +163,6 @@ def _check_size(image: Path, page: int, width: Any, height: Any, where: Path) ->
         and declared != (size := read_size(image))
     ):
         raise InputError(f"{where} labels {image.name} as {width}×{height}, but upright it is {size[0]}×{size[1]}")
-
-
-def _listed(tags: str | list[str]) -> set[str]:
-    return {tag.strip().lower() for tag in (re.split("[;,]", tags) if isinstance(tags, str) else tags)} - {""}
 
 
 def _tags(attributes: Iterable[tuple[str, Any]]) -> set[str]:

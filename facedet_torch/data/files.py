@@ -192,3 +192,7 @@ def make_sample(
         faces = tags
         tags = {tag: torch.tensor([tag in face for face in faces]) for tag in sorted(set().union(*faces))}
     return Sample(name, image, torch.full((count, 4), math.nan) if boxes is None else boxes, landmarks, tags, extras)
+
+
+def tag_set(tags: str | Sequence[str]) -> set[str]:
+    return {tag.strip().lower() for tag in (re.split("[;,|]", tags) if isinstance(tags, str) else tags)} - {""}

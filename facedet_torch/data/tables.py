@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from facedet_torch.data.files import Folder, face_classes, make_sample, page_of, read_text, table
+from facedet_torch.data.files import Folder, face_classes, make_sample, page_of, read_text, table, tag_set
 from facedet_torch.errors import InputError
 from facedet_torch.images import pages
 from facedet_torch.structures import Dataset
@@ -141,7 +141,7 @@ class Table:
                 points += self._group(LOWER_FACE, where, row) or [math.nan] * 6
             if not box and not points and (centre := self._group(CENTRE, where, row)):
                 box = centre * 2
-            tags = {tag.strip().lower() for tag in re.split("[;,|]", row.get("tags", row.get("tag", "")))} - {""}
+            tags = tag_set(row.get("tags", row.get("tag", "")))
             tags |= {title for column, title in flags.items() if row[column].lower() in YES}
             if (ignored := row.get("ignore", "").lower()) not in YES | NO:
                 raise InputError(f"{where}: ignore is {ignored!r}, neither yes nor no")

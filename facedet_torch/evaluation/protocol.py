@@ -111,8 +111,7 @@ class Trial:
             start = time.perf_counter()
 
     def _find_face(self, sample: Sample) -> tuple[Window, bool, float]:
-        if len(sample) != 1:
-            raise InputError(f"{sample.name} has {len(sample)} faces; the window protocol needs one in each image")
+        check_one_face(sample)
         grey, centre, corner = to_grey(sample_pixels(sample)), sample.centres[0], torch.zeros(2)
         if side := self.protocol.search:
             corner = (centre - side / 2).round().minimum(torch.tensor(grey.shape[::-1]) - side).clamp(min=0)
@@ -144,3 +143,8 @@ class Trial:
             raise InputError(f"no face-free scene holds a window of {self.protocol.min_size} px")
         self.false_alarms.sort(key=lambda window: -window.score)
         return counts.flip(0).cumsum(0).flip(0)[1:]
+
+
+def check_one_face(sample: Sample) -> None:
+    if len(sample) != 1:
+        raise InputError(f"{sample.name} has {len(sample)} faces; the window protocol needs one in each image")

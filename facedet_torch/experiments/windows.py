@@ -14,7 +14,7 @@ from facedet_torch.data.staging import place_in_scenes
 from facedet_torch.detectors import SlidingWindow, load, shipped
 from facedet_torch.devices import choose_device, describe
 from facedet_torch.errors import InputError, check_choice, check_range
-from facedet_torch.evaluation.protocol import Protocol, Trial
+from facedet_torch.evaluation.protocol import Protocol, Trial, check_one_face
 from facedet_torch.evaluation.results import Result
 from facedet_torch.experiments.fitting import make_trainer
 from facedet_torch.ops.preprocessing import PREPROCESSINGS
@@ -91,8 +91,8 @@ class Comparison:
             raise InputError(
                 f"{dataset.name} has no labelled image of the subset {name}; label some, or set test.{name}=null"
             )
-        if crowded := next((sample for sample in dataset.samples if len(sample) != 1), None):
-            raise InputError(f"{crowded.name} has {len(crowded)} faces; the window protocol needs one in each image")
+        for sample in dataset.samples:
+            check_one_face(sample)
         staging = self.settings["staging"]
         if dataset.name not in as_list(staging["sets"]):
             return dataset

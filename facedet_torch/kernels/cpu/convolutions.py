@@ -39,6 +39,18 @@ def aligned(count: int) -> ndarray:
     return floats[-np.int64(floats.ctypes.data) // 4 % LANES :]
 
 
+@kernel
+def task_scratch(channels: int) -> ndarray:
+    """For any task of layers up to this wide: Winograd's 36 matrices, before and after their products."""
+    return aligned(SPECTRA + 2 * 36 * (TILES * channels + LANES))
+
+
+@inlined
+def place_of(floats: ndarray, arena: ndarray) -> int:
+    """Tasks can also read and write a map that lies outside the arena."""
+    return (np.int64(floats.ctypes.data) - np.int64(arena.ctypes.data)) // 4
+
+
 @inlined
 def _multiply(sums: tuple, values: ndarray, at: tuple, weights: ndarray, first: int, depth: int) -> tuple:
     """Add the product of six rows of `depth` values and a (depth, LANES) matrix."""

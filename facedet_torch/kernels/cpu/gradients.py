@@ -20,6 +20,8 @@ from facedet_torch.kernels.cpu.convolutions import (
     WINOGRAD,
     aligned,
     packed,
+    place_of,
+    task_scratch,
     transform_tiles,
     winograd_task,
 )
@@ -64,8 +66,7 @@ def _convolved(maps: Tensor, weight: Tensor) -> Tensor:
 @inlined
 def _locate(image: ndarray, arena: ndarray, shape: ndarray) -> None:
     """The arena here is only a margin. A map lies where torch put it, some way from that."""
-    shape[0] = (np.int64(image.ctypes.data) - np.int64(arena.ctypes.data)) // 4
-    shape[1], shape[2] = image.shape[0], image.shape[1]
+    shape[0], shape[1], shape[2] = place_of(image, arena), image.shape[0], image.shape[1]
 
 
 @kernel
@@ -75,7 +76,7 @@ def _convolve(maps: ndarray, weights: ndarray, out: ndarray) -> None:
     layer[INPUTS], layer[CHANNELS], layer[COARSER], layer[WEIGHTS] = inputs, channels, -1, channels
     arena, offsets = np.zeros(2 * MARGIN, float32), np.empty(36, np.int64)
     source, own = np.empty((2, 3), np.int64)
-    scratch = aligned(512 + 72 * (TILES * max(inputs, channels) + LANES))
+    scratch = task_scratch(max(inputs, channels))
     for image in range(len(maps)):
         _locate(maps[image], arena, source)
         _locate(out[image], arena, own)

@@ -1,7 +1,7 @@
 """Numba mirror of `ops.network`: the whole network in one call, with no set-up for a new image size.
 
-All maps lie in one arena. A layer's tasks are split into a band for each thread, so that a thread reads what it wrote.
-One that has finished its band helps with the others, and then waits until the layer is whole.
+The inner maps lie in one arena. A layer's tasks are split into a band for each thread, so that a thread reads what it
+wrote. One that has finished its band helps with the others, and then waits until the layer is whole.
 """
 
 import math
@@ -28,10 +28,11 @@ from facedet_torch.kernels.cpu.convolutions import (
     STEP,
     STRIDE,
     TILES,
-    aligned,
     direct_task,
     packed,
+    place_of,
     stem_task,
+    task_scratch,
     winograd_task,
 )
 from facedet_torch.kernels.simd import cast, fetch_add, kernel, load, peek, store
@@ -95,22 +96,20 @@ def prepare(layers: Sequence[Layer]) -> Plan:
 def predict(plan: Plan, pixels: Tensor) -> Tensor:
     count, _, height, width = pixels.shape
     cells = sum(rows * columns for rows, columns in map_shapes(height, width))
-    maps = 2 * MARGIN + cells * OUTPUTS
-    arena = _arena(maps + plan.floats_a_cell * math.ceil(height / CELL) * math.ceil(width / CELL))
+    arena = _arena(2 * MARGIN + plan.floats_a_cell * math.ceil(height / CELL) * math.ceil(width / CELL))
     out = np.empty((count, cells, OUTPUTS), float32)
     threads = min(torch.get_num_threads(), 1 + height * width // 2**14)
     for image, predictions in zip(pixels.numpy(), out, strict=True):
         planes, interleaved = _as_planes(image)
         counters = np.zeros((len(plan.table), threads + 1, 16), np.int64)  # each has its own cache lines
         stem = plan.stems[len(planes), interleaved]
-        arguments = plan.table, plan.weights, stem, planes, interleaved, arena, maps, counters
+        arguments = plan.table, plan.weights, stem, planes, interleaved, arena, predictions, counters
 
         def work(arguments: tuple = arguments) -> None:
             while not _run(*arguments):
                 time.sleep(0)  # the thread that we wait for may need this core
 
         together(work, threads)
-        predictions.ravel()[:] = arena[2 * MARGIN : maps]
     return torch.from_numpy(out)
 
 
@@ -170,21 +169,21 @@ def _run(
     planes: ndarray,
     interleaved: int,
     arena: ndarray,
-    maps: int,
+    predictions: ndarray,
     counters: ndarray,
 ) -> bool:
     """False if another thread kept this one waiting long; call again to go on."""
     height, width = planes.shape[1], planes.shape[2] // interleaved
     shapes = np.empty((len(table), 3), np.int64)  # each map's place, rows and columns
-    cells, output, widest = -(-height // CELL) * -(-width // CELL), 2 * MARGIN, 0
+    cells, output, widest = -(-height // CELL) * -(-width // CELL), place_of(predictions, arena), 0
     for n in range(len(table)):
         rows, columns = -(-height // table[n, STRIDE]), -(-width // table[n, STRIDE])
-        shapes[n, 0], shapes[n, 1], shapes[n, 2] = maps + cells * table[n, PLACE], rows, columns
+        shapes[n, 0], shapes[n, 1], shapes[n, 2] = 2 * MARGIN + cells * table[n, PLACE], rows, columns
         widest = max(widest, table[n, CHANNELS])
         if n >= len(table) - len(STRIDES):
             shapes[n, 0] = output
             output += rows * columns * OUTPUTS
-    scratch = aligned(512 + 72 * (TILES * widest + LANES))
+    scratch = task_scratch(widest)
     offsets = np.empty(10 * PIXELS, np.int64)
     bands, seat = counters.shape[1] - 1, fetch_add(counters[0, -1], 8, 1)
     for n in range(len(table)):
