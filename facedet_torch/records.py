@@ -11,6 +11,7 @@ import torch
 from facedet_torch.structures import Detections
 
 Row = dict[str, Any]
+CRASHED = "it crashed the library that decodes it"
 
 
 def make_row(

@@ -224,6 +224,22 @@ def test_killed_three_times_and_out_of_disk(detect, photos):
     assert subprocess.run(job).returncode == 0 and out.read_bytes() == Path("faces.jsonl").read_bytes()
 
 
+def test_a_file_that_crashes_its_decoder_gets_an_error_row(detect, photos):
+    (photos(3) / "0001.jpg").write_bytes(b"CRASH")
+    Path("faulty").mkdir()
+    Path("faulty/sitecustomize.py").write_text(
+        "import os, resource, PIL.Image\n"
+        "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        "real = PIL.Image.open\n"
+        "PIL.Image.open = lambda file, **more: os.abort() if b'CRASH' in file.peek() else real(file, **more)\n"
+    )
+    job, faulty = [*DETECT, "photos", "--out", "faces.jsonl"], os.environ | {"PYTHONPATH": Path("faulty").absolute()}
+    assert [subprocess.run(job, env=faulty).returncode for _ in range(3)] == [-signal.SIGABRT, 1, 1]
+    assert [len(row["faces"]) for row in rows()] == [1, 0, 1] and "crashed" in rows()[1]["error"]
+    shutil.copy("photos/box 1/0000.jpg", "photos/box 1/0001.jpg")
+    assert detect()[0] == 0 and len(rows()) == 3
+
+
 def rows_in(path):
     return path.read_bytes().splitlines() if path.exists() else []
 

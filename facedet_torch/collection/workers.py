@@ -17,6 +17,7 @@ from facedet_torch.records import Row, make_row
 
 Item = TypeVar("Item")
 Finished = Generator[tuple[Input, list[Row]], None, None]
+AHEAD = 16  # chunks for each thread
 
 _installed: dict[str, Scanner] = {}  # in a Ray worker: the current job's scanner
 
@@ -38,12 +39,19 @@ def in_order(submit: Callable[[Item], Future], items: Iterable[Item], ahead: int
 
 def on_threads(scanner: Scanner, files: Iterator[Input]) -> Finished:
     """A file to each core: one decodes while another detects, with no thread waiting on another."""
-    size = 1 if scanner.detector.device.type == "cpu" else 32
+    chunks = _chunks(files, _chunk_size(scanner))
     with ThreadPoolExecutor(scanner.cores) as threads:
-        for chunk, future in in_order(
-            lambda chunk: threads.submit(scanner.scan, chunk), _chunks(files, size), 16 * scanner.cores
-        ):
+        for chunk, future in in_order(lambda chunk: threads.submit(scanner.scan, chunk), chunks, AHEAD * scanner.cores):
             yield from zip(chunk, future.result(), strict=True)
+
+
+def under_way(scanner: Scanner) -> int:
+    """About how many files `on_threads` has begun or finished that the journal does not yet hold."""
+    return (AHEAD * _chunk_size(scanner) + 100) * scanner.cores
+
+
+def _chunk_size(scanner: Scanner) -> int:
+    return 1 if scanner.detector.device.type == "cpu" else 32
 
 
 def on_ray(scanner: Scanner, files: Iterator[Input], address: str, device: str) -> Finished:
