@@ -12,11 +12,11 @@ training: # null takes the value of from_scratch or finetuning
   held_out: null # the share of the labelled images kept for validation
   memory_gb: null # for decoded images; a larger set is taken in turns
 from_scratch:
-  steps: 40000
-  batch: 128
+  steps: 100000
+  batch: 16
   crop: 384
-  learning_rate: 0.004
-  held_out: 0.02
+  learning_rate: 0.005
+  held_out: 0.04
 finetuning:
   steps: 800
   batch: 8

@@ -37,12 +37,12 @@ POOL_STEPS = 2000  # before the next part of a set that does not fit in memory i
 
 @dataclass(frozen=True)
 class Recipe:
-    steps: int = 40_000
+    steps: int = 100_000
     minutes: float | None = None  # if the steps would take longer, the schedule is shortened to fit
-    batch: int = 128
+    batch: int = 16
     crop: int = 384
     optimizer: str = "muon"
-    learning_rate: float = 4e-3
+    learning_rate: float = 5e-3
     weight_decay: float = 0.05
     freeze_norms: bool = False
     held_out: float = 0.04  # of the labelled images, for validation

@@ -48,7 +48,7 @@ def task_scratch(channels: int) -> ndarray:
 @inlined
 def place_of(floats: ndarray, arena: ndarray) -> int:
     """Tasks can also read and write a map that lies outside the arena."""
-    return (np.int64(floats.ctypes.data) - np.int64(arena.ctypes.data)) // 4
+    return int(np.int64(floats.ctypes.data) - np.int64(arena.ctypes.data)) // 4
 
 
 @inlined
