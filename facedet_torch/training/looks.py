@@ -28,10 +28,11 @@ def draw_looks(batch: int, side: int, random: np.random.Generator) -> Looks:
     def some(share: float) -> ndarray:
         return random.random(batch) < share
 
-    covered, printed = max(1, round(batch / 8)), round(batch / 16)
+    covered, printed = max(1, round(batch / 4)), round(batch / 16)
     tiles = (covered, 2, 2, 1)
     glasses = random.uniform([0.5, 0, 0.44, 0.22], [0.5, 0.1, 0.58, 0.36], (covered, 2, 2, 4))
-    mask = random.uniform([0, 1.0, 0.9, 0.55], [0, 1.3, 1.2, 0.8], (covered, 2, 2, 4))
+    mask = random.uniform([0, 1.0, 0.9, 0.25], [0, 1.7, 1.5, 0.7], (covered, 2, 2, 4))  # up to a scarf's size
+    mask[..., 3] = mask[..., 1] - mask[..., 3]  # drawn as its top edge, which stays below the eyes
     is_glasses = random.random(tiles) < 0.4
     shade = np.where(is_glasses, 0.15, 1) * (
         random.random(tiles) ** 0.7 * 255 + random.normal(0, 25, (covered, 2, 2, 3))
