@@ -20,9 +20,8 @@ from tqdm import tqdm
 from facedet_torch.collection.exports import Exports
 from facedet_torch.collection.inputs import read_list, walk
 from facedet_torch.collection.journal import Journal
-from facedet_torch.collection.quarantine import in_quarantine
 from facedet_torch.collection.scanner import Options, Scanner
-from facedet_torch.collection.workers import Finished, on_ray, on_threads, under_way
+from facedet_torch.collection.workers import on_ray, on_threads
 from facedet_torch.detectors import Detector, load
 from facedet_torch.detectors.base import MAX_FACES
 from facedet_torch.errors import InputError, check_choice, check_range
@@ -114,7 +113,7 @@ def detect(arguments: argparse.Namespace, out: Path) -> int:
         if arguments.ray and count:
             finished = on_ray(scanner, journal.pending(), arguments.ray, arguments.device)
         else:
-            finished = _on_this_machine(scanner, journal)
+            finished = on_threads(scanner, journal)
         with closing(finished):
             for item, rows in _progress(finished, "detecting", count):
                 journal.add(item, rows)
@@ -134,14 +133,6 @@ def detect(arguments: argparse.Namespace, out: Path) -> int:
         print(problem, file=sys.stderr)
     print(summary + (f" Rows: {arguments.out}" if arguments.out else ""))
     return int(bool(errors or unexported))
-
-
-def _on_this_machine(scanner: Scanner, journal: Journal) -> Finished:
-    """A run that was cut short may have been ended by one of the files that it had under way."""
-    files = journal.pending()
-    if journal.was_cut_short:
-        yield from in_quarantine(scanner, list(itertools.islice(files, journal.retries + under_way(scanner))))
-    yield from on_threads(scanner, files)
 
 
 def _progress(items: Iterable, doing: str, total: int | None = None) -> tqdm:

@@ -11,7 +11,6 @@ import torch
 from facedet_torch.structures import Detections
 
 Row = dict[str, Any]
-CRASHED = "it crashed the library that decodes it"
 
 
 def make_row(

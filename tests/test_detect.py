@@ -235,9 +235,9 @@ def test_a_file_that_crashes_its_decoder_gets_an_error_row(detect, photos):
     )
     job, faulty = [*DETECT, "photos", "--out", "faces.jsonl"], os.environ | {"PYTHONPATH": Path("faulty").absolute()}
     assert [subprocess.run(job, env=faulty).returncode for _ in range(3)] == [-signal.SIGABRT, 1, 1]
-    assert [len(row["faces"]) for row in rows()] == [1, 0, 1] and "crashed" in rows()[1]["error"]
-    shutil.copy("photos/box 1/0000.jpg", "photos/box 1/0001.jpg")
-    assert detect()[0] == 0 and len(rows()) == 3
+    first, faulty_row, last = sorted(rows(), key=lambda row: row["path"])
+    assert len(first["faces"]) == len(last["faces"]) == 1 and "crashed" in faulty_row["error"]
+    assert "not an image" in detect()[2] and not Path("faces.jsonl.state-reading").exists()  # with a sound decoder
 
 
 def rows_in(path):

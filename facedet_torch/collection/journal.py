@@ -19,7 +19,7 @@ from typing import Any
 
 from facedet_torch.collection.inputs import Input, is_excluded
 from facedet_torch.errors import InputError
-from facedet_torch.records import CRASHED, Row, json_line
+from facedet_torch.records import Row, json_line
 
 FORMAT = 1
 SCHEMA = """
@@ -30,7 +30,6 @@ CREATE TABLE IF NOT EXISTS done (
 CREATE INDEX IF NOT EXISTS by_shown ON done (shown);
 CREATE INDEX IF NOT EXISTS by_absolute ON done (absolute);
 CREATE TABLE IF NOT EXISTS exports (absolute BLOB, stamp TEXT, source BLOB, PRIMARY KEY (absolute, stamp));
-CREATE TABLE IF NOT EXISTS crashed (absolute BLOB, stamp TEXT, PRIMARY KEY (absolute, stamp));
 CREATE TEMP TABLE todo (shown BLOB, absolute BLOB UNIQUE, stamp TEXT, error TEXT);
 """
 COMMIT_SECONDS = 0.25
@@ -45,8 +44,6 @@ class Journal:
         self.digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()
         self._waiting: list[bytes] = []
         self._committed = 0.0
-        self.was_cut_short = Path(f"{self.state}-wal").exists()  # SQLite removes this file when it closes
-        self.retries = 0
 
     def __enter__(self) -> "Journal":
         if self.path.exists() and not (self.path.is_file() and (self.state.exists() or not self.path.stat().st_size)):
@@ -69,7 +66,7 @@ class Journal:
 
     def plan(self, inputs: Iterable[Input], exclude: Sequence[str] = ()) -> int:
         """Queue the files that are new, changed or failed last time, drop their old rows, and count them."""
-        own = {f"{self.state}{suffix}" for suffix in ("", "-wal", "-journal")} | {str(self.path)}
+        own = {f"{self.state}{suffix}" for suffix in ("", "-wal", "-journal", "-reading")} | {str(self.path)}
         for item in inputs:
             absolute = os.fsencode(item.absolute)
             if item.absolute in own or self._one("SELECT 1 FROM exports WHERE absolute = ?", absolute):
@@ -77,13 +74,10 @@ class Journal:
             shown = self._follow_move(item)
             if earlier := self._one("SELECT rowid, stamp, pages, errors FROM done WHERE absolute = ?", absolute):
                 rowid, stamp, pages, errors = earlier
-                if errors and self._one("SELECT 1 FROM crashed WHERE absolute = ? AND stamp = ?", absolute, item.stamp):
-                    continue
                 # A disk that has gone missing must not cost the rows that were read from it.
                 if (stamp == item.stamp and not errors) or (item.error and pages):
                     continue
                 self.db.execute("UPDATE done SET stale = 1 WHERE rowid = ?", [rowid])
-                self.retries += 1
             self.db.execute("INSERT OR IGNORE INTO todo VALUES (?, ?, ?, ?)", [shown, absolute, item.stamp, item.error])
         for rowid, name in self.db.execute("SELECT rowid, absolute FROM done WHERE NOT pages AND NOT stale").fetchall():
             path = Path(os.fsdecode(name))  # an error that no longer applies must not fail every later run
@@ -133,8 +127,6 @@ class Journal:
         self.db.execute(
             "INSERT INTO done VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", [*entry, len(text), zlib.crc32(text), *counts]
         )
-        if any(row["error"] == CRASHED for row in rows):  # so that no later run tries it in its own process
-            self.db.execute("INSERT OR IGNORE INTO crashed VALUES (?, ?)", [entry[1], item.stamp])
         self._waiting.append(text)
         if time.monotonic() - self._committed > COMMIT_SECONDS:
             self.commit()

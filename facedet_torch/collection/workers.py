@@ -10,6 +10,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from facedet_torch.collection.inputs import Input
+from facedet_torch.collection.journal import Journal
+from facedet_torch.collection.quarantine import Quarantine
 from facedet_torch.collection.scanner import Scanner
 from facedet_torch.devices import choose_device
 from facedet_torch.errors import InputError, require
@@ -17,7 +19,6 @@ from facedet_torch.records import Row, make_row
 
 Item = TypeVar("Item")
 Finished = Generator[tuple[Input, list[Row]], None, None]
-AHEAD = 16  # chunks for each thread
 
 _installed: dict[str, Scanner] = {}  # in a Ray worker: the current job's scanner
 
@@ -37,21 +38,12 @@ def in_order(submit: Callable[[Item], Future], items: Iterable[Item], ahead: int
             future.cancel()
 
 
-def on_threads(scanner: Scanner, files: Iterator[Input]) -> Finished:
+def on_threads(scanner: Scanner, journal: Journal) -> Finished:
     """A file to each core: one decodes while another detects, with no thread waiting on another."""
-    chunks = _chunks(files, _chunk_size(scanner))
-    with ThreadPoolExecutor(scanner.cores) as threads:
-        for chunk, future in in_order(lambda chunk: threads.submit(scanner.scan, chunk), chunks, AHEAD * scanner.cores):
+    chunks = _chunks(journal.pending(), 1 if scanner.detector.device.type == "cpu" else 32)
+    with Quarantine(scanner, journal) as quarantine, ThreadPoolExecutor(scanner.cores) as threads:
+        for chunk, future in in_order(lambda chunk: threads.submit(quarantine.scan, chunk), chunks, 16 * scanner.cores):
             yield from zip(chunk, future.result(), strict=True)
-
-
-def under_way(scanner: Scanner) -> int:
-    """About how many files `on_threads` has begun or finished that the journal does not yet hold."""
-    return (AHEAD * _chunk_size(scanner) + 100) * scanner.cores
-
-
-def _chunk_size(scanner: Scanner) -> int:
-    return 1 if scanner.detector.device.type == "cpu" else 32
 
 
 def on_ray(scanner: Scanner, files: Iterator[Input], address: str, device: str) -> Finished:

@@ -129,7 +129,7 @@ def _correlate(maps: ndarray, above: ndarray, sums: ndarray) -> None:
         SUMMED * channels + LANES,
     )
     arena, offsets, shape = np.zeros(MARGIN, float32), np.empty(36, np.int64), np.empty(3, np.int64)
-    spectra, errors = aligned(512 + 36 * in_pitch), aligned(512 + 36 * out_pitch)
+    spectra, errors = aligned(SPECTRA + 36 * in_pitch), aligned(SPECTRA + 36 * out_pitch)
     for image in range(len(maps)):
         for first in range(0, tiles, SUMMED):
             count = min(SUMMED, tiles - first)
