@@ -1,7 +1,9 @@
 """Between Hydra and the rest: running a command, and turning its settings into objects."""
 
+import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from importlib.resources import files
@@ -57,6 +59,7 @@ def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> Non
         sys.argv[1:] = [_quoted(argument, sweeps) for argument in sys.argv[1:]]
         sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: word not in SWEEP)  # Hydra takes it only at either end
         _check_overrides(config_name, sys.argv[1:])
+        sys.argv += _spare_folder(sys.argv[1:], "hydra.sweep.dir" if sweeps else "hydra.run.dir")
     except (InputError, HydraException, OmegaConfBaseException) as error:
         _fail(error)
     hydra.main(f"pkg://{PACKAGE}", config_name, version_base="1.3")(job)()
@@ -68,6 +71,14 @@ def _quoted(argument: str, sweeps: bool) -> str:
         return argument
     paths = match[2].split(",") if sweeps and not Path(match[2]).exists() else [match[2]]
     return f"{match[1]}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
+
+
+def _spare_folder(arguments: list[str], key: str) -> list[str]:
+    """Hydra writes below the current folder. Where it cannot, a run gets a temporary one."""
+    is_plain_run = not any(word.startswith(("-", key)) for word in set(arguments) - SWEEP)
+    if is_plain_run and not any(os.access(folder, os.W_OK) for folder in (".", "outputs")):
+        return [_quoted(f"{key}={tempfile.mkdtemp(prefix='facedet-')}", False)]
+    return []
 
 
 def _check_overrides(config_name: str, arguments: list[str]) -> None:

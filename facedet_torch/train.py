@@ -31,10 +31,12 @@ def train(settings: dict[str, Any]) -> None:
     decisive = {key: value for key, value in settings.items() if key not in ("device", "out")}
     # Every run has a new folder, so without `out` the state lies beside those, under the settings' own name.
     unnamed = Path("outputs", f"{name}-{zlib.crc32(repr(decisive).encode()):08x}")
-    checkpoint = Checkpoint(Path(f"{out if settings['out'] else unnamed}.resume"), decisive)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(out.parent, os.W_OK):
-        raise InputError(f"cannot write to {out.parent}")
+    state = Path(f"{out if settings['out'] else unnamed}.resume")
+    checkpoint = Checkpoint(state, decisive)
+    for written in (out.parent, state.parent):
+        written.mkdir(parents=True, exist_ok=True)
+        if not os.access(written, os.W_OK):
+            raise InputError(f"cannot write to {written}; choose another `out`")
     detector = (
         fit_fcn(settings, device, checkpoint, folder) if name == "fcn" else fit_classifier(settings, device, checkpoint)
     )

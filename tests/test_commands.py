@@ -1,8 +1,10 @@
 """`evaluate` and `train`, as their users run them."""
 
 import csv
+import os
 import re
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -130,3 +132,14 @@ def test_yunet_scores_as_published_for_this_part(command, shared):
     assert measured == pytest.approx([0.874, 0.867, 0.760], abs=0.005)
     assert command(*arguments, "models=[run/detections/yunet]", "hydra.run.dir=again")[0] == 0
     assert results("again") == results("run")
+
+
+def test_a_run_in_a_read_only_folder_reports_elsewhere(command, own_data, monkeypatch, tmp_path_factory):
+    access, spare = os.access, tmp_path_factory.mktemp("spare")
+    monkeypatch.setattr(
+        os, "access", lambda path, mode, **more: path != "." and access(path, mode, **more)
+    )  # for root too
+    monkeypatch.setattr(tempfile, "tempdir", str(spare))
+    status, printed, _ = command("evaluate", *own_data, "models=[euclidean]")
+    (report,) = spare.glob("facedet-*/report.html")
+    assert status == 0 and str(report) in printed and not Path("outputs").exists()
