@@ -17,13 +17,13 @@ from facedet_torch.ops.network import GREY, PATCH, shrink
 from facedet_torch.structures import Sample
 
 SMALLEST_FACE = 7  # pixels; smaller ones are ignored
-SCALES = (0.5, 2.3)
+SCALES = (0.65, 2.6)
 CLOSE_UPS = (40, 640)  # face sizes, where a crop shows one picture
 MOST_ZOOM = 6
 WHOLE = 0.35  # of the crops show one picture
 TILTED, TILT = 0.2, np.radians(42)
 LARGEST_IMAGE = 2**24  # pixels; larger scans are reduced, if their faces allow it
-CLOSE, REDUCED = 48, 0.5  # a picture with faces of this size is also drawn reduced, this many times as often
+CLOSE, REDUCED = 48, 0.15  # a picture with faces of this size is also drawn reduced, this many times as often
 MIRRORED = [1, 0, 2, 4, 3]
 
 

@@ -28,7 +28,7 @@ def draw_looks(batch: int, side: int, random: np.random.Generator) -> Looks:
     def some(share: float) -> ndarray:
         return random.random(batch) < share
 
-    covered, printed = max(1, round(batch / 4)), round(batch / 16)
+    covered, printed = max(1, round(batch / 6)), round(batch / 16)
     tiles = (covered, 2, 2, 1)
     glasses = random.uniform([0.5, 0, 0.44, 0.22], [0.5, 0.1, 0.58, 0.36], (covered, 2, 2, 4))
     mask = random.uniform([0, 1.0, 0.9, 0.25], [0, 1.7, 1.5, 0.7], (covered, 2, 2, 4))  # up to a scarf's size
