@@ -9,7 +9,6 @@ from PIL import Image
 from table import markdown
 
 import facedet_torch as fd
-from facedet_torch.detectors import shipped
 from facedet_torch.devices import choose_device, describe
 
 ASTRONAUT = Path(fd.__file__).parent / "data" / "demo_set" / "astronaut.jpg"
@@ -30,8 +29,6 @@ def device(request):
 @pytest.fixture(scope="session")
 def fcn(request):
     name = request.config.getoption("--fcn")
-    if name == "fcn" and name not in shipped():
-        pytest.skip("needs --fcn FILE")
     return name if name == "fcn" else Path(name).absolute()
 
 

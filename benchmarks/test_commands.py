@@ -65,7 +65,6 @@ def folder_of(tmp_path_factory, photo):
     return make
 
 
-@pytest.mark.usefixtures("fcn")
 def test_import_torch(process):
     process(["-c", "import torch"], "cold start", "import torch", rival=True, rounds=5)
 
@@ -90,7 +89,6 @@ def test_photos(process, fcn, folder_of, device):
     )
 
 
-@pytest.mark.usefixtures("fcn")
 def test_photos_in_a_plain_loop(process, folder_of, request):
     pytest.importorskip("cv2")
     if not (yunet := Path(request.config.getoption("--peers-root"), YUNET_FILE).absolute()).is_file():

@@ -67,7 +67,6 @@ CONTENDERS = {"fcn": ours, "YuNet, OpenCV": opencv, "YuNet, ONNX Runtime": onnx_
 
 @pytest.mark.parametrize("label", CONTENDERS)
 @pytest.mark.parametrize("size", SIZES, ids=str)
-@pytest.mark.usefixtures("fcn")
 def test_one_image(timed, photo, device, request, size, label):
     if label != "fcn" and device.type != "cpu":
         pytest.skip("the peers run on the CPU")

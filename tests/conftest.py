@@ -11,7 +11,6 @@ from PIL import Image
 
 import facedet_torch as fd
 from facedet_torch.__main__ import main
-from facedet_torch.detectors import shipped
 from facedet_torch.detectors.fcn import FCN
 from facedet_torch.detectors.network import Network
 from facedet_torch.detectors.store import save
@@ -31,8 +30,6 @@ def pytest_configure():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not (torch.cuda.is_available() or INTERPRETED):
         pytest.skip("needs a CUDA device")
-    if item.get_closest_marker("trained_fcn") and "fcn" not in shipped():
-        pytest.skip("needs fcn's weights in facedet_torch/weights")
 
 
 @pytest.fixture(autouse=True)

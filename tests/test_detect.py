@@ -52,7 +52,7 @@ def photos(tmp_path, portrait):
 
 @pytest.fixture
 def command(command):
-    """With a model that ships. A later option replaces these."""
+    """With the cascade. A later option replaces these."""
     return lambda name, *more: command(name, *MODEL * (name == "detect"), *more)
 
 

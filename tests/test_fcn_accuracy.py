@@ -1,5 +1,10 @@
 """The shipped default detector, on the inputs that trouble other detectors."""
 
+import csv
+import json
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -9,10 +14,9 @@ import facedet_torch as fd
 from facedet_torch.images import to_pillow
 from facedet_torch.ops.boxes import holds, iou
 
+RESULTS = Path(__file__).parents[1] / "docs" / "results.md"
 HEAD = torch.tensor([180.0, 60, 270, 176])  # in the astronaut's picture
 EYES = torch.tensor([[204.0, 101], [247, 104]])
-
-pytestmark = pytest.mark.trained_fcn
 
 
 @pytest.fixture
@@ -66,3 +70,35 @@ def awkward_looks(picture):
 def test_awkward_looks(detector, astronaut):
     for name, image in awkward_looks(to_pillow(astronaut)).items():
         assert holds(detector(image).boxes.cpu(), torch.tensor([224.0, 124])).sum() == 1, name
+
+
+def test_every_saved_form_gives_the_same_face(detector, saved_forms, portrait):
+    (expected,) = detector(portrait).boxes
+    for path, (_, page) in saved_forms.items():
+        (box,) = detector(fd.read_image(path, page)).boxes
+        assert iou(box, expected) > 0.85, path.name
+
+
+def test_a_poster_is_tiled_and_each_face_found_once(command, astronaut):
+    """The two smaller faces lie on the seams, which halve the poster each way."""
+    head, poster = to_pillow(astronaut[:, 20:230, 130:320]), Image.new("L", (11_000, 11_000), 240)
+    expected = []
+    for width, corner in ((5000, (-2000, -1500)), (400, (9000, 5100)), (60, (5440, 10_000))):
+        poster.paste(head.convert("L").resize((round(190 * width / 90), round(210 * width / 90))), corner)
+        expected.append((HEAD - torch.tensor([130, 20] * 2)) * width / 90 + torch.tensor(corner * 2))
+    poster.save("poster.tif")
+    assert command("detect", "poster.tif", "--out", "faces.jsonl")[0] == 0
+    found = torch.tensor([face["box"] for face in json.loads(Path("faces.jsonl").read_text())["faces"]])
+    assert len(found) == 3 and iou(found[:, None], torch.stack(expected)).amax(0).min() > 0.6
+
+
+def test_the_published_accuracy(command, shared):
+    """Holds the weights, the kernels and the scoring together to the figures in the docs."""
+    sets = "experiment=unconstrained", f"data_root={shared}/data", "datasets=[wider]"
+    assert command("evaluate", *sets, "models=[fcn]", "device=cpu", "hydra.run.dir=run")[0] == 0
+    with Path("run/results.csv").open() as file:
+        measured = {row["subset"]: float(row["value"]) for row in csv.DictReader(file) if row["metric"] == "ap"}
+    published = re.findall(r"WIDER, AP (\w+) \| ([.\d]+)", RESULTS.read_text("utf-8"))
+    assert len(published) == 3
+    for subset, value in published:
+        assert measured[subset] == pytest.approx(float(value), abs=0.002)

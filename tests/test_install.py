@@ -36,5 +36,5 @@ def test_the_wheel_works_where_no_cache_can_be_written(tmp_path, astronaut_path)
             command, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE, text=True
         ).stdout
 
-    assert "1 face in 1 image" in facedet("detect", astronaut_path, "--model", "adaboost", "--min-size", "60")
+    assert "1 face in 1 image" in facedet("detect", astronaut_path)
     assert "CD on scarf" in facedet("evaluate", "models=[pca]")

@@ -1,6 +1,6 @@
 # @package _global_
 title: Face detection without constraints
-# Names, model files, or saved detections. null is our best shipped model and every peer that is installed.
+# Names, model files, or saved detections. null is fcn, adaboost and every peer that is installed.
 models: null
 # Names from below, or paths of your own. null is each one below that data_root holds.
 datasets: null

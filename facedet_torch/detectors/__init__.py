@@ -34,8 +34,6 @@ def load(
     """A trained detector, by the name of a shipped model or a peer, or the path of a model file."""
     check_choice("backend", backend, BACKENDS)
     target, models = choose_device(device), shipped()
-    if model == "fcn" and model not in models:
-        raise InputError("fcn has no shipped weights; give a file from `facedet train model=fcn`, or use adaboost")
     if isinstance(model, str) and model.isidentifier() and not Path(model).is_file():
         check_choice("model", model, [*models, *PEERS])
     # Building layers draws from the caller's generator, and tensors made in inference mode have no versions.

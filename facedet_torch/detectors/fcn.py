@@ -19,7 +19,8 @@ from facedet_torch.ops.network import PATCH, STRIDES, VOTER, View
 from facedet_torch.structures import Detections
 
 WHOLE = 400  # pixels: a level no longer than this needs no coarser one
-HANDOVER = (200, 320)  # the face sizes, on the finer level, that two levels both look for
+# The face sizes, on the finer level, that two levels both look for. Past them, smooth blurs pass for faces.
+HANDOVER = (180, 250)
 PART_SCORE = 0.75  # of a huge face's own: a weaker detection inside it is one of its parts
 TILE_PIXELS = 2**25  # in one pass: of one tile, or of a batch
 SURE_SIZE = 24  # a level may be skipped if the next still shows the smallest wanted face this large

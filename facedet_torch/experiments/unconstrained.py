@@ -10,7 +10,7 @@ import torch
 from tqdm import tqdm
 
 from facedet_torch.config import as_list, dataset_from
-from facedet_torch.detectors import PEERS, Detector, load, shipped
+from facedet_torch.detectors import PEERS, Detector, load
 from facedet_torch.devices import choose_device, describe
 from facedet_torch.errors import InputError, check_choice, check_range
 from facedet_torch.evaluation.matching import RULES
@@ -97,9 +97,7 @@ class Benchmark:
         """Each model, or the path of its saved detections, under a label of its own."""
         chosen = self.settings["models"]
         labels: set[str] = set()
-        for name in map(
-            str, as_list(chosen if chosen is not None else ["fcn" if "fcn" in shipped() else "adaboost", *PEERS])
-        ):
+        for name in map(str, as_list(chosen if chosen is not None else ["fcn", "adaboost", *PEERS])):
             path = Path(name).expanduser()
             label = base = path.name if path.is_dir() else path.stem
             while label in labels:
