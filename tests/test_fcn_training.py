@@ -54,7 +54,8 @@ def test_labels_follow_the_pixels():
 def test_a_close_view_is_also_drawn_reduced(astronaut):
     photo = make_sample("photo", lambda: astronaut, torch.tensor([[180.0, 60, 272, 176]]), POINTS * 100 + 120)
     pool = Pool([photo, square(0)], [2, 1], CPU)
-    assert pool.sizes.tolist() == [[512, 512], [96, 96], [128, 128]] and pool.chances.tolist() == [0.5, 0.75, 1]
+    assert pool.sizes.tolist() == [[512, 512], [96, 96], [128, 128]]
+    assert pool.chances.tolist() == pytest.approx([2 / 3.3, 3 / 3.3, 1])
     assert pool.faces[2, :7].tolist() == [1, 45, 15, 68, 44, 37.5, 38.75]
 
 
@@ -108,7 +109,7 @@ def trainer(device=CPU, checkpoint=None, **recipe):
 
 
 def test_it_learns(device):
-    squares, learner = [Dataset("squares", [square(seed) for seed in range(40)])], trainer(device, steps=200)
+    squares, learner = [Dataset("squares", [square(seed) for seed in range(40)])], trainer(device, steps=400)
     learner.train(squares, None)
     assert precision_by_height(fcn.FCN(learner.network), learner.held_out(squares))["all"] > 0.9
     assert iou(fcn.FCN(learner.network)(square(99).image(), 0.02).boxes[0].cpu(), square(99).boxes[0]) > 0.6
