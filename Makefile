@@ -25,5 +25,5 @@ benchmarks: .venv/dev
 
 .venv/dev: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e '.[dev,heic,pdf,video,ray,peers]'
+	$(BIN)/pip install -q -e '.[dev,all,peers]'
 	touch $@ .venv/base

@@ -1,8 +1,6 @@
 """Face detection as batched tensor operations, on CPU or CUDA."""
 
-from facedet_torch.detectors import Detector, load
-from facedet_torch.errors import InputError
-from facedet_torch.images import read_image
-from facedet_torch.structures import Detections
+import lazy_loader
 
-__all__ = ["Detections", "Detector", "InputError", "load", "read_image"]
+# The names are in `__init__.pyi`, and load on first use: the process that supervises `facedet detect` needs no torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

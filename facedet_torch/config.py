@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from facedet_torch.data import open_dataset
 from facedet_torch.data.demo import open_demo
-from facedet_torch.errors import InputError, check_choice, check_range
+from facedet_torch.errors import InputError, check_choice, check_range, quiet_when_unread
 from facedet_torch.structures import Dataset
 
 PACKAGE = "facedet_torch.conf"
@@ -50,7 +50,8 @@ def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> Non
         try:
             settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
             check_range("seed", settings["seed"], 0, 2**32, whole=True)
-            task(settings)
+            with quiet_when_unread():
+                task(settings)
         except (InputError, OSError, OmegaConfBaseException) as error:
             _fail(error)
 

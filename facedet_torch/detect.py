@@ -1,9 +1,7 @@
 """`facedet detect PATH… --out faces.jsonl`: find the faces in files and folders."""
 
 import argparse
-import hashlib
 import itertools
-import json
 import os
 import sqlite3
 import sys
@@ -14,20 +12,21 @@ from contextlib import closing
 from dataclasses import asdict, fields
 from pathlib import Path
 
-import torch
 from tqdm import tqdm
 
-from facedet_torch.collection.exports import Exports
-from facedet_torch.collection.inputs import read_list, walk
-from facedet_torch.collection.journal import Journal
-from facedet_torch.collection.scanner import Options, Scanner
-from facedet_torch.collection.workers import on_ray, on_threads
-from facedet_torch.detectors import Detector, load
-from facedet_torch.detectors.base import MAX_FACES
-from facedet_torch.errors import InputError, check_choice, check_range
-from facedet_torch.images.documents import PDF_DPI
-from facedet_torch.records import Row
+from facedet_torch.archive.exporters import FORMATS
+from facedet_torch.archive.exporters.base import FileFormat
+from facedet_torch.archive.exporting import Exports
+from facedet_torch.archive.inputs import Inputs, read_list
+from facedet_torch.archive.journal import Journal, Totals
+from facedet_torch.archive.local import LocalPool
+from facedet_torch.archive.messages import Options, Pool, Setup
+from facedet_torch.archive.planning import plan
+from facedet_torch.archive.supervisor import Supervisor
+from facedet_torch.errors import InputError, check_range, quiet_when_unread
+from facedet_torch.rows import PDF_DPI, Row
 
+DESCRIPTION = "Find the faces in images, PDFs and videos, in files and in folders at any depth."
 EPILOG = """\
 Run the same command again to resume, to take in new and changed files, and to retry those that failed.
 Exit status: 0 if every file was read, 1 if some were not, 2 if the job could not run or finish.
@@ -38,105 +37,77 @@ examples:
   facedet detect --list paths.txt --out faces.jsonl --min-size 64 --coco faces.json
 """
 SHOWN_ERRORS = 10
+TIMEOUT = 1800  # seconds; the slowest model needs about half of this for the largest page
 
 
 def parser() -> argparse.ArgumentParser:
-    description = "Find the faces in images, PDFs and videos, in files and in folders at any depth."
     top = argparse.ArgumentParser(
-        "facedet detect", description=description, epilog=EPILOG, formatter_class=argparse.RawDescriptionHelpFormatter
+        "facedet detect", description=DESCRIPTION, epilog=EPILOG, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = top.add_argument_group("input").add_argument
-    add("paths", nargs="*", metavar="PATH", help="files and folders; hidden files in a folder are passed over")
+    add("paths", nargs="*", metavar="PATH", help="files and folders; hidden files and sidecars are passed over")
     add("--list", metavar="FILE", help="a file of paths, one a line; - is standard input")
-    add(
-        "--exclude",
-        action="append",
-        default=[],
-        metavar="GLOB",
-        help="pass over names such as '*.xml'; may be repeated",
-    )
+    add("--exclude", action="append", default=[], metavar="GLOB", help="such as '*.mov' or 'private/*'; repeatable")
     add("--every", type=int, default=1, metavar="N", help="take only every Nth page or frame")
-    add(
-        "--pdf-dpi",
-        type=float,
-        default=PDF_DPI,
-        metavar="DPI",
-        help="the resolution of PDF pages (default: %(default)s)",
-    )
+    add("--pdf-dpi", type=float, default=PDF_DPI, metavar="DPI", help="of PDF pages (default: %(default)s)")
+
     add = top.add_argument_group("output").add_argument
     add("--out", type=Path, metavar="FILE", help="a JSON line for each image; without it, a summary is printed")
-    add("--csv", type=Path, metavar="FILE", help="a row for each face")
-    add("--coco", type=Path, metavar="FILE", help="COCO JSON, for a labelling tool")
-    add("--voc", type=Path, metavar="DIR", help="Pascal VOC XML, a file for each image")
-    add("--drawn", type=Path, metavar="DIR", help="copies with the faces marked")
-    add("--crops", type=Path, metavar="DIR", help="each face, upright and aligned")
-    add("--sheet", type=Path, metavar="DIR", help="an HTML contact sheet, most doubtful first; open DIR/index.html")
+    for name, format in FORMATS.items():
+        add(
+            f"--{name}",
+            dest=name,
+            type=Path,
+            metavar="FILE" if isinstance(format, FileFormat) else "DIR",
+            help=format.help,
+        )
+
     add = top.add_argument_group("detection").add_argument
     add("--model", default="fcn", help="a model's name or file (default: %(default)s)")
-    add(
-        "--threshold",
-        type=float,
-        metavar="SCORE",
-        help="lower finds more faces and more false ones (default: the model's)",
-    )
-    add(
-        "--min-size",
-        type=float,
-        metavar="PX",
-        help="the smallest face; from 64 up, JPEGs are decoded reduced, which is faster",
-    )
+    add("--threshold", type=float, metavar="SCORE", help="lower finds more faces, and more false ones")
+    add("--min-size", type=float, metavar="PX", help="the smallest face; from 64 up, JPEGs are decoded faster")
     add("--max-size", type=float, metavar="PX", help="the largest face")
-    add("--max-faces", type=int, default=MAX_FACES, metavar="N", help="in one image (default: %(default)s)")
+    add("--max-faces", type=int, metavar="N", help="keep only the best N of an image (default: all)")
     add("--turns", action="store_true", help="try the four quarter turns, for sideways scans; four times the work")
+
     add = top.add_argument_group("hardware").add_argument
     add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps (default: %(default)s)")
-    add("--workers", type=int, default=torch.get_num_threads(), metavar="N", help="threads (default: %(default)s)")
+    add("--workers", type=int, metavar="N", help="threads (default: one a core)")
+    add("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help="for one page (default: %(default)s)")
     add("--ray", metavar="ADDRESS", help="run on a Ray cluster, whose nodes see the files at the same paths")
     add("--peers-root", metavar="DIR", help="the folder with YuNet's file, for --model yunet")
     return top
 
 
 def detect(arguments: argparse.Namespace, out: Path) -> int:
+    """Run the job, and return the exit status."""
     _check(arguments)
-    detector = load(arguments.model, "cpu" if arguments.ray else arguments.device, peers_root=arguments.peers_root)
-    arguments.threshold = detector.search(
-        arguments.threshold, arguments.min_size, arguments.max_size, arguments.max_faces
-    ).threshold
-    options = Options(*(getattr(arguments, field.name) for field in fields(Options)))
-    exports = Exports(*(getattr(arguments, field.name) for field in fields(Exports)))
-    scanner, start = Scanner(detector, options, arguments.workers), time.monotonic()
-    with Journal(out, {"model": _fingerprint(detector)} | asdict(options)) as journal:
-        exports.check(journal)
-        paths = itertools.chain(arguments.paths, read_list(arguments.list) if arguments.list else ())
-        inputs = itertools.filterfalse(exports.is_output, walk(paths, arguments.exclude))
-        count = journal.plan(_progress(inputs, "listing"), arguments.exclude)
-        if arguments.ray and count:
-            finished = on_ray(scanner, journal.pending(), arguments.ray, arguments.device)
-        else:
-            finished = on_threads(scanner, journal)
-        with closing(finished):
-            for item, rows in _progress(finished, "detecting", count):
-                journal.add(item, rows)
-                for row in () if arguments.out else rows:
-                    tqdm.write(_describe(row, len(rows) > 1))
-        journal.commit()
-        files, images, faces, errors = journal.totals()
-        failed = journal.errors(SHOWN_ERRORS) if errors and arguments.out else []
-        problems = [_describe(row, row["page"] > 0) for row in failed]
-        unexported = exports.write(journal, options.pdf_dpi, arguments.workers)
-    summary = f"{_many(faces, 'face')} in {_many(images, 'image')} from {_many(files, 'file')}"
-    summary += f", {files - count:,} done earlier" if files > count else ""
-    summary += f"; {time.monotonic() - start:.1f} s."
-    summary += f" {_many(errors, 'error')} for files or pages that could not be read." if errors else ""
-    summary += f" {_many(len(unexported), 'file')} could not be exported." if unexported else ""
-    for problem in problems + unexported[:SHOWN_ERRORS]:
-        print(problem, file=sys.stderr)
-    print(summary + (f" Rows: {arguments.out}" if arguments.out else ""))
-    return int(bool(errors or unexported))
-
-
-def _progress(items: Iterable, doing: str, total: int | None = None) -> tqdm:
-    return tqdm(items, doing, total, unit=" files", leave=False, disable=None, delay=1, smoothing=0.02)
+    start = time.monotonic()
+    inputs = Inputs(
+        itertools.chain(arguments.paths, read_list(arguments.list) if arguments.list else ()), arguments.exclude
+    )
+    with (
+        closing(_start_pool(arguments)) as pool,
+        Journal(out, {"model": pool.ready.model} | asdict(pool.ready.options)) as journal,
+    ):
+        exports = Exports(journal, {name: path for name in FORMATS if (path := getattr(arguments, name))})
+        exports.check()
+        listed = _progress(itertools.filterfalse(exports.is_output, inputs), "listing")
+        count, tasks = plan(journal, listed, inputs.excludes)
+        with _progress(None, "detecting", count) as bar:
+            for finished in Supervisor(pool, journal, arguments.timeout).run(tasks, None if arguments.out else _show):
+                bar.update(finished - bar.n)
+        pool.close()  # its memory is better spent on the exports
+        totals = journal.totals()
+        for row in journal.errors(SHOWN_ERRORS) if arguments.out else ():
+            print(_describe(row), file=sys.stderr)
+        unexported = 0
+        for unexported, problem in enumerate(exports.write(arguments.pdf_dpi, pool.ready.cores), 1):
+            if unexported <= SHOWN_ERRORS:
+                tqdm.write(problem, sys.stderr)
+    summary = _summary(totals, count, inputs.passed_over, unexported, time.monotonic() - start)
+    print(f"{summary} Rows: {arguments.out}" if arguments.out else summary)
+    return int(bool(totals.errors or unexported))
 
 
 def _check(arguments: argparse.Namespace) -> None:
@@ -146,37 +117,55 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError(f"no file or folder at {', '.join(arguments.paths[:3])}")
     if arguments.out and arguments.out.suffix.lower() in (".csv", ".html", ".xml"):
         raise InputError("--out takes JSON Lines, such as faces.jsonl; for other formats add --csv, --sheet or --voc")
-    if arguments.ray:
-        check_choice("device with --ray", arguments.device, ["auto", "cpu", "cuda"])
     check_range("--every", arguments.every, 1, 1e9)
     check_range("--pdf-dpi", arguments.pdf_dpi, 10, 2400)
-    check_range("--workers", arguments.workers, 1, 1024)
+    check_range("--workers", 1 if arguments.workers is None else arguments.workers, 1, 1024)
+    check_range("--timeout", arguments.timeout, 1, 1e9)
 
 
-def _fingerprint(detector: Detector) -> str:
-    """Of the model itself, so that a renamed file still resumes and a retrained one does not."""
-    digest = hashlib.sha256(
-        json.dumps(
-            [
-                getattr(detector, "preprocessing", None),
-                getattr(getattr(detector, "classifier", None), "arguments", None),
-            ]
-        ).encode()
-    )
-    for tensor in detector.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
-    return f"{detector.name} {digest.hexdigest()[:12]}"
+def _start_pool(arguments: argparse.Namespace) -> Pool:
+    setup = Setup(arguments.model, arguments.device, arguments.peers_root, arguments.workers)
+    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
+    if not arguments.ray:
+        return LocalPool(setup, options)
+    from facedet_torch.archive.cluster import RayPool
+
+    return RayPool(setup, options, arguments.ray)
 
 
-def _describe(row: Row, has_pages: bool) -> str:
-    name = row["path"] + (f", page {row['page']}" if has_pages else "")
-    if row["error"]:
-        return f"{name}: error: {row['error']}"
-    turned = f", turned {row['turn']}° anticlockwise" if row.get("turn") else ""
-    lines = [
+def _progress(items: Iterable | None, doing: str, total: int | None = None) -> tqdm:
+    return tqdm(items, doing, total, unit=" files", leave=False, disable=None, delay=1, smoothing=0.02)
+
+
+def _show(row: Row) -> None:
+    tqdm.write(_describe(row))
+    sys.stdout.flush()
+
+
+def _describe(row: Row) -> str:
+    name = f"{row['path']}, page {row['page']}" if row["page"] else row["path"]
+    faces = [
         f"  score {face['score']:.2f}  box {' '.join(f'{side:.0f}' for side in face['box'])}" for face in row["faces"]
     ]
-    return "\n".join([f"{name} ({row['width']}×{row['height']}{turned}): {_many(len(lines), 'face')}", *lines])
+    if row["error"]:
+        return "\n".join([f"{name}: error: {row['error']}", *faces])
+    turned = f", turned {row['turn']}° anticlockwise" if row.get("turn") else ""
+    cut = ", and more past --max-faces" if row.get("truncated") else ""
+    return "\n".join([f"{name} ({row['width']}×{row['height']}{turned}): {_many(len(faces), 'face')}{cut}", *faces])
+
+
+def _summary(totals: Totals, scanned: int, passed_over: int, unexported: int, seconds: float) -> str:
+    text = f"{_many(totals.faces, 'face')} in {_many(totals.images, 'image')} from {_many(totals.files, 'file')}"
+    if totals.files > scanned:
+        text += f", {totals.files - scanned:,} done earlier"
+    text += f"; {seconds:.1f} s."
+    if passed_over:
+        text += f" {passed_over:,} passed over as sidecars or excluded."
+    if totals.errors:
+        text += f" {_many(totals.errors, 'error')} for files or pages that could not be read."
+    if unexported:
+        text += f" {_many(unexported, 'file')} could not be exported."
+    return text
 
 
 def _many(count: int, noun: str) -> str:
@@ -187,10 +176,11 @@ def main() -> None:
     arguments = parser().parse_intermixed_args()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        if arguments.out:
-            sys.exit(detect(arguments, arguments.out))
-        with tempfile.TemporaryDirectory(prefix=".facedet") as scratch:
-            sys.exit(detect(arguments, Path(scratch, "faces.jsonl")))
+        with quiet_when_unread():
+            if arguments.out:
+                sys.exit(detect(arguments, arguments.out))
+            with tempfile.TemporaryDirectory(prefix=".facedet") as scratch:
+                sys.exit(detect(arguments, Path(scratch, "faces.jsonl")))
     except InputError as error:
         message, status = f"error: {error}", 2
     except (OSError, sqlite3.Error) as error:

@@ -1,6 +1,9 @@
 """Errors that the user, not the program, has to mend."""
 
-from collections.abc import Collection
+import os
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
@@ -13,10 +16,25 @@ class InputError(ValueError):
 
 
 class UnreadableError(InputError):
-    """The arguments are a file's path and the cause."""
+    def __init__(self, path: object, cause: str) -> None:
+        super().__init__(path, cause)
+        self.cause = " ".join(cause.splitlines())
 
     def __str__(self) -> str:
-        return " ".join(f"cannot read {self.args[0]}: {self.args[1]}".splitlines())
+        return " ".join(f"cannot read {self.args[0]}: {self.cause}".splitlines())
+
+
+@contextmanager
+def quiet_when_unread() -> Iterator[None]:
+    """End as other commands do when the reader of their output, such as `head`, has had enough."""
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at its exit
+        sys.exit(141)
 
 
 def require(module: str, purpose: str, extra: str) -> ModuleType:

@@ -8,6 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from facedet_torch.rows import Face
+
+PAGE_MARK = "#page="
+
 
 @dataclass(frozen=True, eq=False)
 class Detections:
@@ -31,6 +35,27 @@ class Detections:
         landmarks = None if self.landmarks is None else self.landmarks.to(device)
         return Detections(self.boxes.to(device), self.scores.to(device), landmarks)
 
+    def to_dicts(self) -> list[Face]:
+        """A dict of plain numbers for each face, as in a row of `facedet detect`: "box", "score" and "landmarks"."""
+        if not len(self):
+            return []
+        boxes = _rounded(self.boxes)
+        scores = [float(f"{score:.7g}") for score in self.scores.tolist()]
+        landmarks = [None] * len(self) if self.landmarks is None else _rounded(self.landmarks)
+        faces = zip(boxes, scores, landmarks, strict=True)
+        return [{"box": box, "score": score, "landmarks": points} for box, score, points in faces]
+
+    @staticmethod
+    def from_dicts(faces: Sequence[Face]) -> "Detections":
+        """The reverse of `to_dicts`, sorted best first. Landmarks are kept if every face has them."""
+        faces = sorted(faces, key=lambda face: -face["score"])
+
+        def column(key: str, *shape: int) -> Tensor:
+            return torch.tensor([face[key] for face in faces], dtype=torch.float32).view(len(faces), *shape)
+
+        has_landmarks = faces and all(face.get("landmarks") for face in faces)
+        return Detections(column("box", 4), column("score"), column("landmarks", 5, 2) if has_landmarks else None)
+
     @staticmethod
     def cat(parts: Sequence["Detections"]) -> "Detections":
         if len(parts) == 1:
@@ -43,6 +68,10 @@ class Detections:
         )
 
 
+def _rounded(coordinates: Tensor) -> list[Any]:
+    return coordinates.cpu().double().numpy().round(2).tolist()
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     """One image and its labelled faces. Whatever a set does not label is NaN."""
@@ -53,9 +82,14 @@ class Sample:
     landmarks: Tensor  # (N, 5, 2), in the order of Detections
     tags: dict[str, Tensor] = field(default_factory=dict)  # subset name -> (N,) bool
     extras: dict[str, Tensor] = field(default_factory=dict)  # a set's own columns, such as FDDB's ellipses
+    page: int = 0  # of the file; the name of a later one ends in PAGE_MARK and this number
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+    @property
+    def file_name(self) -> str:
+        return self.name.removesuffix(f"{PAGE_MARK}{self.page}")
 
     @property
     def eyes(self) -> Tensor:

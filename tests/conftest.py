@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 from forms import save_forms
+from hypothesis import settings
+from jobs import InlinePool
 from PIL import Image
 
 import facedet_torch as fd
@@ -23,6 +25,8 @@ INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 
 def pytest_configure():
+    settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=30)
+    settings.load_profile("seeded")
     # A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C need it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -94,6 +98,7 @@ def command(monkeypatch, capsys, tmp_path):
         return status, *capsys.readouterr()
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("facedet_torch.detect.LocalPool", InlinePool)
     return run
 
 

@@ -143,3 +143,12 @@ def test_a_run_in_a_read_only_folder_reports_elsewhere(command, own_data, monkey
     status, printed, _ = command("evaluate", *own_data, "models=[euclidean]")
     (report,) = spare.glob("facedet-*/report.html")
     assert status == 0 and str(report) in printed and not Path("outputs").exists()
+
+
+def test_training_that_ruins_the_model_writes_no_file(command, portrait):
+    for number in range(4):
+        portrait.save(f"{number}.jpg")
+    Path("a.csv").write_text("image,x1,y1,x2,y2\n" + "".join(f"{n}.jpg,80,52,175,170\n" for n in range(4)))
+    settings = "model=fcn faces=a.csv out=own.safetensors model.training.steps=20 model.training.learning_rate=0.5"
+    status, _, errors = command("train", *settings.split())
+    assert status == 2 and "learning_rate" in errors and not list(Path().glob("own.*"))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from facedet_torch.data.files import make_sample
+from facedet_torch.data.annotations import make_sample
 from facedet_torch.detectors.network import Network
 from facedet_torch.evaluation.scores import precision_by_height
 from facedet_torch.kernels.cpu import crops, gradients

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from facedet_torch.classifiers import Classifier
-from facedet_torch.data.files import make_sample
+from facedet_torch.data.annotations import make_sample
 from facedet_torch.detectors import SlidingWindow
 from facedet_torch.evaluation.protocol import Protocol, Trial
 from facedet_torch.evaluation.results import wilson

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from facedet_torch import Detections, InputError
-from facedet_torch.data.files import make_sample
+from facedet_torch.data.annotations import make_sample
 from facedet_torch.evaluation.matching import RULES, ellipse_overlaps
 from facedet_torch.evaluation.ranking import Ranking
 from facedet_torch.evaluation.saved import read_detections
@@ -49,11 +49,28 @@ def test_wider_counts_both_end_pixels():
 
 def test_fddb_overlaps_and_rematches():
     circle, bounds = torch.tensor([[100.0, 100, math.pi / 2, 100, 100]]), torch.tensor([[0.0, 0, 200, 200]])
-    assert float(ellipse_overlaps(bounds, circle, bounds)) == pytest.approx(math.pi / 4, abs=2e-3)
-    truth = make_sample("a", None, bounds, ellipses=circle)
+    size = torch.tensor([300, 300])
+    assert float(ellipse_overlaps(bounds, circle, bounds, size)) == pytest.approx(math.pi / 4, abs=2e-3)
+    truth = make_sample("a", None, bounds, ellipses=circle, image_size=size)
     match = RULES["fddb"](truth, torch.tensor([[0.0, 0, 100, 200], [0, 0, 200, 200], [0, 0, 200, 210]]))
     assert match.hit.tolist() == [False, True, False]  # the second takes the face from the first
     assert float(match.credit.sum()) == pytest.approx(math.pi / 4, abs=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_fddb_overlaps_agree_with_opencvs_masks(seed):
+    """As FDDB's own program draws them, cut by the image's edge."""
+    cv2 = pytest.importorskip("cv2")
+    major, minor, angle, x, y = np.random.default_rng(seed).uniform([30, 20, -2, 0, 0], [60, 30, 2, 150, 100]).tolist()
+    left, top, right, bottom = (round(side) for side in (x - 25, y - 35, x + 30, y + 30))
+    blank = np.zeros((100, 150), np.uint8)
+    ellipse = cv2.ellipse(
+        blank.copy(), (round(x), round(y)), (int(major), int(minor)), math.degrees(angle), 0, 360, 1, -1
+    )
+    box = cv2.rectangle(blank, (left, top), (right, bottom), 1, -1)
+    given = [[left, top, right, bottom]], [[major, minor, angle, x, y]], [[x - 60, y - 60, x + 60, y + 60]], [150, 100]
+    overlap = float(ellipse_overlaps(*map(torch.tensor, given)))
+    assert overlap == pytest.approx((ellipse & box).sum() / (ellipse | box).sum(), abs=0.006)
 
 
 def test_cmu_and_centre_rules():

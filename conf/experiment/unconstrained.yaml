@@ -5,7 +5,7 @@ models: null
 # Names from below, or paths of your own. null is each one below that data_root holds.
 datasets: null
 min_size: null # in pixels; null is each model's own
-max_faces: 3000 # that are kept for each image
+max_faces: 3000 # for each image; those above a model's default threshold are always kept
 known_datasets:
   wider: { path: wider }
   wflw: { path: wflw }

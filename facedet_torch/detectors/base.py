@@ -13,7 +13,7 @@ from facedet_torch.errors import InputError, check_range
 from facedet_torch.images import ImageLike, as_pixels, check_size, to_uint8
 from facedet_torch.structures import Detections
 
-MAX_FACES = 5000
+ALL_FACES = 2**40
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Detector(nn.Module):
         threshold: float | None = None,
         min_size: float | None = None,
         max_size: float | None = None,
-        max_faces: int = MAX_FACES,
+        max_faces: int | None = None,
     ) -> Any:
         """The `Detections` of one image, or a list of them for a list or a (B, C, H, W) tensor.
 
@@ -60,7 +60,7 @@ class Detector(nn.Module):
         threshold: float | None = None,
         min_size: float | None = None,
         max_size: float | None = None,
-        max_faces: int = MAX_FACES,
+        max_faces: int | None = None,
     ) -> Search:
         try:
             threshold = self.threshold if threshold is None else float(threshold)
@@ -68,12 +68,13 @@ class Detector(nn.Module):
         except (TypeError, ValueError) as error:
             raise InputError(f"threshold, min_size and max_size are numbers: {error}") from None
         check_range("threshold", threshold, -math.inf, math.inf)
-        check_range("max_faces", max_faces, 1, 1e7, whole=True)
+        if max_faces is not None:
+            check_range("max_faces", max_faces, 1, ALL_FACES, whole=True)
         if min_size is not None:
             check_range("min_size", min_size, 4, 1e6)
         if not max_size >= (min_size or 1):
             raise InputError(f"max_size is {max_size:g}, which is below the smallest size, {min_size or 1:g}")
-        return Search(threshold, min_size, max_size, max_faces)
+        return Search(threshold, min_size, max_size, max_faces or ALL_FACES)
 
     def as_batch(self, images: Any) -> Any:
         if isinstance(images, Tensor) and images.shape[1] in (1, 3):  # stays whole, for one pass on a GPU

@@ -90,7 +90,7 @@ class YuNet(Peer):
         elif not (path := Path(self.root).expanduser() / YUNET_FILE).is_file():
             raise InputError(f"no {YUNET_FILE} in peers_root, {self.root}")
         library.utils.logging.setLogLevel(library.utils.logging.LOG_LEVEL_ERROR)
-        return library, library.FaceDetectorYN.create(str(path), "", (320, 320), self.threshold, 0.45, 5000)
+        return library, library.FaceDetectorYN.create(str(path), "", (320, 320), self.threshold, 0.45, 2**30)
 
     def find(self, pixels: Tensor, search: Search) -> tuple[Any, Any, Any]:
         cv2, network = self.engine()

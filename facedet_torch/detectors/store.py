@@ -17,6 +17,7 @@ from facedet_torch.detectors.fcn import FCN
 from facedet_torch.detectors.network import Network
 from facedet_torch.detectors.sliding import SlidingWindow
 from facedet_torch.errors import InputError
+from facedet_torch.files import replacing
 from facedet_torch.ops.preprocessing import PREPROCESSINGS
 
 FORMAT = 1
@@ -24,16 +25,11 @@ FORMAT = 1
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
     """Replace the file in one step, so that a kill or a full disk leaves the old one whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     copies = {
         name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
     }
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
+    with replacing(path) as partial:
         partial.write_bytes(serialize(copies, metadata | {"format": str(FORMAT)}))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:

@@ -10,6 +10,9 @@ from torch import Tensor
 from facedet_torch.ops.boxes import area, holds, iou
 from facedet_torch.structures import Sample
 
+BOTH_ENDS = torch.tensor([0, 0, 1, 1])  # added to a box, so that a side counts both its end pixels
+OUTLINE = 0.5  # pixels by which an ellipse that OpenCV fills reaches past its radii
+
 
 class Match(NamedTuple):
     face: Tensor  # (M,): the face that each detection is on, or -1
@@ -23,8 +26,7 @@ def match_by_overlap(sample: Sample, boxes: Tensor) -> Match:
 
 def match_wider(sample: Sample, boxes: Tensor) -> Match:
     """WIDER counts both end pixels in a side."""
-    grow = torch.tensor([0, 0, 1, 1])
-    return _best_pairs(_chunked_iou(boxes + grow, sample.boxes + grow), 0.5)
+    return _best_pairs(_chunked_iou(boxes + BOTH_ENDS, sample.boxes + BOTH_ENDS), 0.5)
 
 
 def match_cmu(sample: Sample, boxes: Tensor) -> Match:
@@ -47,7 +49,7 @@ def match_fddb(sample: Sample, boxes: Tensor) -> Match:
     """The Hungarian matching at every threshold: each detection gets what it adds to that of the better ones."""
     from scipy.optimize import linear_sum_assignment
 
-    overlaps = ellipse_overlaps(boxes, sample.extras["ellipses"], sample.boxes).numpy()
+    overlaps = ellipse_overlaps(boxes, sample.extras["ellipses"], sample.boxes, sample.extras["image_size"]).numpy()
     face, credit = torch.full((len(boxes),), -1), torch.zeros(len(boxes))
     touching, found, total = np.flatnonzero(overlaps.any(1)), set(), 0.0  # type: ignore[var-annotated]
     for count, detection in enumerate(touching, 1):
@@ -61,15 +63,22 @@ def match_fddb(sample: Sample, boxes: Tensor) -> Match:
     return Match(face, face >= 0, credit)
 
 
-def ellipse_overlaps(boxes: Tensor, ellipses: Tensor, bounds: Tensor) -> Tensor:
-    """(M, N): the IoU of boxes with rasterised ellipses, given as semi-axes, angle and centre."""
+def ellipse_overlaps(boxes: Tensor, ellipses: Tensor, bounds: Tensor, size: Tensor) -> Tensor:
+    """(M, N): the IoU of boxes with ellipses (semi-axes, angle and centre), within an image of this width and height.
+
+    Both are rasterised as in FDDB's own program: a box holds its end pixels, and the radii are cut to whole pixels.
+    """
     overlaps = torch.zeros(len(boxes), len(ellipses))
-    pixels = boxes.round().long()
+    corner = size.repeat(2)
+    pixels = (boxes.round().long() + BOTH_ENDS).clamp(min=0).minimum(corner)
+    regions = (bounds.floor().long() + torch.tensor([-2, -2, 3, 3])).clamp(min=0).minimum(corner)
     for index, (major, minor, angle, centre_x, centre_y) in enumerate(ellipses):
-        left, top, right, bottom = (int(side) for side in bounds[index].floor() + torch.tensor([0, 0, 2, 2]))
-        x, y = torch.arange(left, right) + 0.5 - centre_x, torch.arange(top, bottom)[:, None] + 0.5 - centre_y
-        along, across = x * angle.cos() + y * angle.sin(), y * angle.cos() - x * angle.sin()
-        inside = (along / major) ** 2 + (across / minor) ** 2 <= 1
+        left, top, right, bottom = regions[index].tolist()
+        x = torch.arange(left, right) - centre_x.round()
+        y = torch.arange(top, bottom)[:, None] - centre_y.round()
+        along = x * angle.cos() + y * angle.sin()
+        across = y * angle.cos() - x * angle.sin()
+        inside = (along / (major.floor() + OUTLINE)) ** 2 + (across / (minor.floor() + OUTLINE)) ** 2 <= 1
         sums = torch.nn.functional.pad(inside.cumsum(0).cumsum(1), (1, 0, 1, 0))
         x1, x2 = (pixels[:, 0::2] - left).clamp(0, right - left).T
         y1, y2 = (pixels[:, 1::2] - top).clamp(0, bottom - top).T

@@ -2,18 +2,32 @@
 
 import json
 import math
-from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import NamedTuple
 
-from facedet_torch.data.files import PAGE_MARK, likeness, read_text
-from facedet_torch.data.tables import SUFFIXES, Table
+import torch
+
+from facedet_torch.data.formats import csv
+from facedet_torch.data.labels import Frames, LabelledImage, declared_size, scale_to
+from facedet_torch.data.matching import ImageIndex
 from facedet_torch.errors import InputError
 from facedet_torch.evaluation.scores import Scored
-from facedet_torch.records import Row, detections_of
-from facedet_torch.structures import Dataset
+from facedet_torch.files import read_text
+from facedet_torch.images.geometry import Size
+from facedet_torch.rows import Face, Row
+from facedet_torch.structures import PAGE_MARK, Dataset, Detections, Sample
 
 ABOUT = "about.json"  # in a model's folder: its default threshold, and its seconds for each set
+EXPECTED_LINE = '{"path": …, "faces": [{"box": [x1, y1, x2, y2], "score": …}]}'
+
+
+class SavedPage(NamedTuple):
+    where: str
+    name: str
+    page: int
+    size: Size | None  # of the picture that the detector saw
+    found: Detections
 
 
 def read_detections(source: Path, label: str, dataset: Dataset) -> tuple[Scored, int]:
@@ -24,63 +38,70 @@ def read_detections(source: Path, label: str, dataset: Dataset) -> tuple[Scored,
         source = source / f"{dataset.name}.jsonl"
     if not source.is_file():
         raise InputError(f"no detections at {source}")
-    rows = _rows_by_sample(source, dataset)
-    if not rows:
+    read = _from_table if source.suffix.lower() in csv.SUFFIXES else _from_lines
+    by_name = _by_sample_name(list(read(source)), dataset)
+    if not by_name:
         raise InputError(f"{source} names no image of {dataset.name}")
-    found = [detections_of(rows.get(number, {"faces": []})) for number in range(len(dataset.samples))]
+    found = [by_name.get(sample.name, Detections.from_dicts([])) for sample in dataset.samples]
+    missing = sum(sample.name not in by_name for sample in dataset.samples)
     seconds = about.get("seconds", {}).get(dataset.name, math.nan)
-    return Scored(label, dataset, found, float(about.get("threshold", "-inf")), seconds), len(found) - len(rows)
+    return Scored(label, dataset, found, float(about.get("threshold", "-inf")), seconds), missing
 
 
-def _rows(path: Path) -> Iterator[tuple[str, Row]]:
-    if path.suffix.lower() in SUFFIXES:
-        table, faces = Table(path), defaultdict(list)  # type: ignore[var-annotated]
-        for face in table.faces():
-            score = face.box and table.number(face.cells.get("score", ""), "score", face.where)
-            points = list(zip(face.points[::2], face.points[1::2], strict=True)) if face.points else None
-            faces[face.image, face.page] += [{"box": face.box, "score": score, "landmarks": points}] if face.box else []
-        yield from ((str(path), {"path": key[0], "page": key[1], "faces": found}) for key, found in faces.items())
-        return
+def _by_sample_name(saved: list[SavedPage], dataset: Dataset) -> dict[str, Detections]:
+    """The file may cover more images and pages than the set."""
+    samples = {(sample.file_name, sample.page): sample for sample in dataset.samples}
+    files = {sample.file_name: sample.image if isinstance(sample.image, Path) else None for sample in dataset.samples}
+    matched = ImageIndex(files, Path.cwd()).match(page.name for page in saved)
+    frames = Frames()
+    by_name: dict[str, Detections] = {}
+    for page in saved:
+        if (sample := samples.get((matched.get(page.name, ""), page.page))) is None:
+            continue
+        if sample.name in by_name:
+            raise InputError(f"{page.where}: a second row for {sample.name}")
+        by_name[sample.name] = _in_sample_pixels(page, sample, frames)
+    return by_name
+
+
+def _in_sample_pixels(page: SavedPage, sample: Sample, frames: Frames) -> Detections:
+    found = page.found
+    if not (page.size and len(found) and isinstance(sample.image, Path)):
+        return found
+    frame = frames.of(sample.image, sample.page, page.where)
+    scale = torch.tensor(scale_to(frame, page.size, sample.image, page.where))
+    landmarks = None if found.landmarks is None else found.landmarks * scale
+    return Detections(found.boxes * scale.repeat(2), found.scores, landmarks)
+
+
+def _from_lines(path: Path) -> Iterator[SavedPage]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
+        where = f"{path}, line {number}"
         try:
             if line.strip():
-                found = detections_of(row := json.loads(line))
-                if not (
-                    isinstance(row["path"], str) and found.boxes.isfinite().all() and found.scores.isfinite().all()
-                ):
-                    raise ValueError
-                yield f"{path}, line {number}", row
+                yield _from_row(json.loads(line), where)
         except (ValueError, KeyError, TypeError, AttributeError, RuntimeError):
-            expected = '{"path": …, "faces": [{"box": [x1, y1, x2, y2], "score": …}]}'
-            raise InputError(f"{path}, line {number}: expected {expected}") from None
+            raise InputError(f"{where}: expected {EXPECTED_LINE}") from None
 
 
-def _rows_by_sample(source: Path, dataset: Dataset) -> dict[int, Row]:
-    """A file may cover more images than the set, and namesakes among them; a sample takes its nearest row."""
-    by_stem = defaultdict(list)
-    for number, sample in enumerate(dataset.samples):
-        file, _, page = sample.name.partition(PAGE_MARK)
-        by_stem[_path(file).stem.casefold(), int(page or 0)].append((_path(file), sample, number))
-    best: dict[int, tuple[tuple, Row, str | None]] = {}
-    for where, row in _rows(source):
-        path, fits = _path(row["path"]), []
-        for name, sample, number in by_stem[path.stem.casefold(), row.get("page") or 0]:
-            is_file = isinstance(sample.image, Path) and Path(path).is_file()
-            is_same = path == name or (is_file and Path(path).samefile(sample.image))  # type: ignore[arg-type]
-            fit = is_same, *likeness(path, sample.image if isinstance(sample.image, Path) else name)
-            if is_same or fit[1] or not (name.parent.name and path.parent.name):
-                fits.append((fit, number))
-        fits.sort(reverse=True)
-        if len(fits) > 1 and fits[0][0] == fits[1][0]:
-            raise InputError(f"{where}: {row['path']} fits several images of {dataset.name}; give more of its path")
-        for fit, number in fits[:1]:
-            if number not in best or fit >= best[number][0]:
-                best[number] = fit, row, where if number in best and fit == best[number][0] else None
-    for number, (_, _, tie) in best.items():
-        if tie:
-            raise InputError(f"{tie}: a second row for {dataset.samples[number].name}")
-    return {number: row for number, (_, row, _) in best.items()}
+def _from_row(row: Row, where: str) -> SavedPage:
+    found = Detections.from_dicts(row["faces"])
+    if not (found.boxes.isfinite().all() and found.scores.isfinite().all()):
+        raise ValueError("not finite")
+    name, _, marked_page = row["path"].partition(PAGE_MARK)  # a row may give a sample's whole name
+    page = int(marked_page or row.get("page") or 0)
+    return SavedPage(where, name, page, declared_size(row.get("width"), row.get("height")), found)
 
 
-def _path(name: str) -> PurePosixPath:
-    return PurePosixPath(name.replace("\\", "/"))
+def _from_table(path: Path) -> Iterator[SavedPage]:
+    table = csv.FaceTable(path)
+    first_rows: dict[tuple[str, int], LabelledImage] = {}
+    faces: dict[tuple[str, int], list[Face]] = {}
+    for entry, image in table.rows():
+        first_rows.setdefault((image.name, image.page), image)
+        listed = faces.setdefault((image.name, image.page), [])
+        for face in image.faces:
+            if face.box:
+                listed.append({"box": face.box, "score": table.number(entry, "score"), "landmarks": face.points})
+    for key, image in first_rows.items():
+        yield SavedPage(str(image.where), image.name, image.page, image.size, Detections.from_dicts(faces[key]))

@@ -72,3 +72,9 @@ def precision_by_height(detector: Detector, samples: list[Sample]) -> dict[str, 
     heights = np.concatenate([(sample.boxes[:, 3] - sample.boxes[:, 1]).numpy() for sample in samples])
     subsets = {name: ranking.within(heights >= least) for name, least in (("large", 50), ("medium", 25), ("all", 10))}
     return {name: subset.average_precision() for name, subset in subsets.items() if subset.faces}
+
+
+def share_found(detector: Detector, samples: list[Sample]) -> float:
+    """The share of the labelled faces found at the default threshold, with a box in any style."""
+    found = [detector(sample_pixels(sample)).to("cpu") for sample in samples]
+    return Ranking.of(Dataset("probes", samples, "centre"), found).recall(detector.threshold) if samples else math.nan

@@ -11,13 +11,17 @@ from facedet_torch.detectors import Detector, load
 from facedet_torch.detectors.fcn import FCN
 from facedet_torch.detectors.network import Network
 from facedet_torch.errors import InputError
-from facedet_torch.evaluation.scores import precision_by_height
-from facedet_torch.records import write_csv
+from facedet_torch.evaluation.scores import precision_by_height, share_found
 from facedet_torch.report.drawing import colour, panels
+from facedet_torch.rows import write_csv
 from facedet_torch.structures import Dataset
 from facedet_torch.training import bootstrap, fcn
 from facedet_torch.training.checkpoints import Checkpoint
 from facedet_torch.training.loss import TERMS
+
+PROBES = 50  # labelled images on which a trained fcn must prove itself
+KEPT_SHARE = 0.5  # of the faces that it found there before fine-tuning
+TRIAL_STEPS = 300  # a shorter run from scratch is a trial, and need not find any
 
 
 def make_trainer(
@@ -72,16 +76,32 @@ def fit_fcn(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoi
 
     trainer = fcn.Trainer(detector.network, recipe, device, settings["seed"], checkpoint)
     before = precision_by_height(detector, trainer.held_out(labelled)) if init else {}
+    probes = [sample for dataset in labelled for sample in dataset.samples if len(sample)]
+    probes = probes[:: len(probes) // PROBES + 1]
+    found_before = share_found(detector, probes) if init else None
     trainer.train(labelled, negatives)
     _plot_losses(trainer.history, folder)
     for faces, value in precision_by_height(detector, trainer.held_out(labelled)).items():
         print(f"Held-out AP, {faces} faces: {value:.3f}" + (f" (before: {before[faces]:.3f})" if before else ""))
     trained = FCN(trainer.network, (negatives and trainer.calibrate(negatives)) or detector.threshold)
+    if _has_collapsed(share_found(trained, probes), found_before, trainer.step):
+        checkpoint.remove()
+        raise InputError(
+            "training failed: the model misses the faces that it was trained on, so no file is written. "
+            f"Lower model.training.learning_rate from {recipe.learning_rate:g}, or check the labels"
+        )
     data = ", ".join(
         f"{dataset.name} ({len(dataset.samples)} images)" for dataset in [*labelled, *filter(None, [negatives])]
     )
     trained.training_data = f"{detector.training_data}; fine-tuned on {data}" if init else data
     return trained
+
+
+def _has_collapsed(found: float, found_before: float | None, steps: int) -> bool:
+    """From the shares of the labelled faces that the model finds, and that its starting point found."""
+    if found_before is not None and found < KEPT_SHARE * found_before:
+        return True
+    return not found and steps >= TRIAL_STEPS
 
 
 def _plot_losses(history: list[dict[str, float]], folder: Path) -> None:

@@ -18,9 +18,9 @@ from facedet_torch.evaluation.results import Result
 from facedet_torch.evaluation.saved import ABOUT, read_detections
 from facedet_torch.evaluation.subsets import subsets_of
 from facedet_torch.images import sample_pixels
-from facedet_torch.records import json_line, make_row, write_csv
 from facedet_torch.report import benchmark
 from facedet_torch.report.page import Section, write_page
+from facedet_torch.rows import json_line, make_row, write_csv
 from facedet_torch.structures import Dataset
 
 LEAD = "How each detector fares on each set, and on the faces that make detection hard."
@@ -120,13 +120,17 @@ class Benchmark:
             "min_size": self.settings["min_size"],
         }
         detector(torch.zeros(3, 500, 500, dtype=torch.uint8), min_size=100)  # compile outside the timing
+        limit = self.settings["max_faces"]
         seconds = 0.0
         with (folder / f"{dataset.name}.jsonl").open("wb") as file:
             for sample in tqdm(dataset.samples, f"{folder.name}: {dataset.name}", leave=False, disable=None):
                 pixels, start = sample_pixels(sample), time.perf_counter()
-                found = detector(pixels, **options, max_faces=self.settings["max_faces"]).to("cpu")
+                found = detector(pixels, **options, max_faces=limit).to("cpu")
+                if len(found) == limit and found.scores[-1] > detector.threshold:  # the limit is for doubtful ones
+                    found = detector(pixels, min_size=self.settings["min_size"]).to("cpu")
                 seconds += time.perf_counter() - start
-                file.write(json_line(make_row(sample.name, 0, (pixels.shape[2], pixels.shape[1]), found)))
+                size = pixels.shape[2], pixels.shape[1]
+                file.write(json_line(make_row(sample.file_name, sample.page, size, found.to_dicts())))
         earlier = json.loads((folder / ABOUT).read_bytes())["seconds"] if (folder / ABOUT).exists() else {}
         (folder / ABOUT).write_bytes(
             json_line({"threshold": detector.threshold, "seconds": earlier | {dataset.name: seconds}})

@@ -18,9 +18,9 @@ from facedet_torch.evaluation.protocol import Protocol, Trial, check_one_face
 from facedet_torch.evaluation.results import Result
 from facedet_torch.experiments.fitting import make_trainer
 from facedet_torch.ops.preprocessing import PREPROCESSINGS
-from facedet_torch.records import write_csv
 from facedet_torch.report import protocol as sections
 from facedet_torch.report.page import Section, write_page
+from facedet_torch.rows import write_csv
 from facedet_torch.structures import Dataset
 
 SHIPPED_DATA = {"faces": "cuhk_points", "scenes": "negatives/train"}

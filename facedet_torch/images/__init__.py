@@ -1,7 +1,8 @@
 """The one image reader. Everything past it is an upright uint8 tensor (C, H, W), grey or RGB."""
 
 import os
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +11,9 @@ from torch import Tensor
 
 from facedet_torch.errors import InputError
 from facedet_torch.images.documents import Page, pages
-from facedet_torch.images.pixels import (
-    check_size,
-    from_array,
-    from_pillow,
-    from_tensor,
-    to_grey,
-    to_pillow,
-    to_rgb,
-    to_uint8,
-)
+from facedet_torch.images.formats import pillow, raw
+from facedet_torch.images.geometry import check_size
+from facedet_torch.images.pixels import from_array, from_tensor, to_grey, to_pillow, to_rgb, to_uint8
 from facedet_torch.structures import Sample
 
 __all__ = ["Page", "check_size", "pages", "to_grey", "to_pillow", "to_rgb", "to_uint8"]
@@ -30,32 +24,49 @@ ImageLike = str | os.PathLike | Image.Image | np.ndarray | Tensor
 # What a dataset's loader takes for an image. The reader itself goes by a file's content.
 SUFFIXES = {
     *(".jpg", ".jpeg", ".png", ".tif", ".tiff", ".gif", ".webp", ".avif", ".bmp"),
-    *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".j2k", ".heic", ".heif", ".pdf"),
+    *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".j2k", ".heic", ".heif", ".jxl", ".pdf"),
+    *raw.SUFFIXES,
 }
 
 
 def read_image(path: str | os.PathLike, page: int = 0) -> Tensor:
-    """One page or frame of a file, counted from 0, as an upright RGB uint8 tensor (3, H, W)."""
+    """Read a picture as its owner sees it: upright, with square pixels, and on white.
+
+    Args:
+        path: A file of any supported format. Its content, not its suffix, tells which.
+        page: The page or frame, counted from 0.
+
+    Returns:
+        RGB uint8 (3, H, W), on the CPU.
+
+    Raises:
+        InputError: The file is missing, damaged or too large, or has no such page.
+    """
     return to_rgb(read_pixels(path, page))
 
 
 def read_pixels(path: str | os.PathLike, page: int = 0) -> Tensor:
     """As `read_image`, but a grey file keeps its one channel."""
-    with closing(pages(path)) as document:
-        for candidate in document:
-            if candidate.index == page:
-                return candidate.read()
-    raise InputError(f"{path} has no page {page}; the first is 0")
+    with _opened(path, page) as found:
+        return found.read()
 
 
-def read_size(path: str | os.PathLike) -> tuple[int, int]:
-    """The first page's upright width and height, from its header."""
+def read_size(path: str | os.PathLike, page: int = 0) -> tuple[int, int]:
+    """A page's upright width and height, from its header."""
+    with _opened(path, page) as found:
+        return found.size
+
+
+@contextmanager
+def _opened(path: str | os.PathLike, index: int) -> Iterator[Page]:
     with closing(pages(path)) as document:
-        return next(document).size
+        if not (page := next((page for page in document if page.index == index), None)):
+            raise InputError(f"{path} has no page {index}; the first is 0")
+        yield page
 
 
 def sample_pixels(sample: Sample) -> Tensor:
-    return read_pixels(sample.image) if isinstance(sample.image, Path) else sample.image()
+    return read_pixels(sample.image, sample.page) if isinstance(sample.image, Path) else sample.image()
 
 
 def as_pixels(image: ImageLike) -> Tensor:
@@ -67,5 +78,5 @@ def as_pixels(image: ImageLike) -> Tensor:
     if isinstance(image, str | os.PathLike):
         return read_pixels(image)
     if isinstance(image, Image.Image):
-        return from_pillow(image)
+        return from_array(pillow.to_array(image))
     raise InputError(f"an image is a path, a PIL image, an array or a tensor, not {type(image).__name__}")

@@ -2,36 +2,18 @@
 
 Numba's loop vectoriser gives up on short rows and never keeps a tile of sums in registers. Inside a
 kernel, a `Vector` takes + - * / >> & > and mixes with scalars. Offsets count elements from an array's start,
-and are not checked. Numba does not notice edits to this file: delete `cpu/__pycache__` after one.
+and are not checked.
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 I32 = ir.IntType(32)
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, and cache the machine code where some folder can be written."""
-    compiled = numba.njit(function, nogil=True, error_model="numpy")
-    try:
-        compiled.enable_caching()
-    except RuntimeError:  # a read-only install with no home folder
-        return compiled
-    return compiled
-
-
-# A kernel's helpers allocate nothing, so their arrays need no reference counts, which are slow atomics.
-_HELPER = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-helper: Any = numba.njit(**_HELPER)
-inlined: Any = numba.njit(**_HELPER, forceinline=True)
 
 
 class Vector(types.Type):

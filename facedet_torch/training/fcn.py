@@ -152,7 +152,8 @@ class Trainer:
 
     def _parts(self, samples: list[Sample], shares: list[float]) -> list[tuple[list[Sample], list[float]]]:
         sizes = (
-            math.prod(read_size(s.image)) if isinstance(s.image, Path) else sample_pixels(s)[0].numel() for s in samples
+            math.prod(read_size(s.image, s.page)) if isinstance(s.image, Path) else sample_pixels(s)[0].numel()
+            for s in samples
         )
         count = min(
             len(samples),

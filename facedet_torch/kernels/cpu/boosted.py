@@ -5,10 +5,7 @@ import torch
 from numpy import float32, int32, ndarray, uintp
 from torch import Tensor
 
-from facedet_torch.kernels.simd import (
-    inlined,
-    kernel,
-)
+from facedet_torch.kernels.compiling import inlined, kernel
 from facedet_torch.kernels.threads import in_chunks
 from facedet_torch.ops.cascade import BINS, REJECTED, Cascade, learner_table
 

@@ -5,13 +5,8 @@ import torch
 from numpy import float32, ndarray
 from torch import Tensor
 
-from facedet_torch.kernels.simd import (
-    kernel,
-    load,
-    maximum,
-    minimum,
-    total,
-)
+from facedet_torch.kernels.compiling import kernel
+from facedet_torch.kernels.simd import load, maximum, minimum, total
 
 
 def suppress(boxes: Tensor, overlap: float, limit: int) -> Tensor:

@@ -11,7 +11,8 @@ import torch
 from numpy import float32, ndarray, uintp
 from torch import Tensor
 
-from facedet_torch.kernels.simd import cast, helper, inlined, kernel, load, maximum, splat, store
+from facedet_torch.kernels.compiling import helper, inlined, kernel
+from facedet_torch.kernels.simd import cast, load, maximum, splat, store
 from facedet_torch.ops.network import GREY, PATCH
 
 LANES = 16  # output channels at a time; times six positions, their sums fill the registers

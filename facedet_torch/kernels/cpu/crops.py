@@ -7,7 +7,8 @@ import torch
 from numpy import float32, ndarray, uint8
 from torch import Tensor
 
-from facedet_torch.kernels.simd import cast, inlined, kernel, load, store
+from facedet_torch.kernels.compiling import inlined, kernel
+from facedet_torch.kernels.simd import cast, load, store
 from facedet_torch.kernels.threads import in_chunks
 from facedet_torch.ops.network import GREY
 

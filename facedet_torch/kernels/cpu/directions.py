@@ -8,7 +8,8 @@ import torch
 from numpy import float32, int32, ndarray, uintp
 from torch import Tensor
 
-from facedet_torch.kernels.simd import cast, inlined, kernel, load, load_word, maximum, minimum, splat, sqrt, total
+from facedet_torch.kernels.compiling import inlined, kernel
+from facedet_torch.kernels.simd import cast, load, load_word, maximum, minimum, splat, sqrt, total
 from facedet_torch.kernels.threads import in_chunks
 from facedet_torch.ops import filters
 from facedet_torch.ops.pyramid import FINE

@@ -7,6 +7,7 @@ import torch
 from numpy import float32, ndarray, uintp
 from torch import Tensor
 
+from facedet_torch.kernels.compiling import inlined, kernel
 from facedet_torch.kernels.cpu.convolutions import (
     BIAS,
     CHANNELS,
@@ -25,7 +26,7 @@ from facedet_torch.kernels.cpu.convolutions import (
     transform_tiles,
     winograd_task,
 )
-from facedet_torch.kernels.simd import inlined, kernel, load, store
+from facedet_torch.kernels.simd import load, store
 from facedet_torch.kernels.threads import in_chunks
 
 SUMMED = 24  # tiles whose products are added up in registers

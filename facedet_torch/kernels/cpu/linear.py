@@ -5,14 +5,8 @@ import torch
 from numpy import float32, float64, ndarray
 from torch import Tensor
 
-from facedet_torch.kernels.simd import (
-    cast,
-    kernel,
-    load,
-    maximum,
-    splat,
-    store,
-)
+from facedet_torch.kernels.compiling import kernel
+from facedet_torch.kernels.simd import cast, load, maximum, splat, store
 from facedet_torch.kernels.threads import in_chunks
 from facedet_torch.ops import scan
 from facedet_torch.ops.pyramid import STEPS

@@ -15,6 +15,7 @@ import torch
 from numpy import float32, int16, ndarray, uint8
 from torch import Tensor
 
+from facedet_torch.kernels.compiling import kernel
 from facedet_torch.kernels.cpu.boxes import suppress_sorted
 from facedet_torch.kernels.cpu.convolutions import (
     CHANNELS,
@@ -35,7 +36,7 @@ from facedet_torch.kernels.cpu.convolutions import (
     task_scratch,
     winograd_task,
 )
-from facedet_torch.kernels.simd import cast, fetch_add, kernel, load, peek, store
+from facedet_torch.kernels.simd import cast, fetch_add, load, peek, store
 from facedet_torch.kernels.threads import together
 from facedet_torch.ops.network import (
     BOX_UNIT,

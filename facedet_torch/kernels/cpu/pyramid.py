@@ -4,9 +4,7 @@ import numpy as np
 from numpy import ndarray, uint8, uintp
 from torch import Tensor
 
-from facedet_torch.kernels.simd import (
-    kernel,
-)
+from facedet_torch.kernels.compiling import kernel
 from facedet_torch.kernels.threads import in_chunks
 from facedet_torch.ops.pyramid import SUBPIXELS
 

@@ -7,13 +7,11 @@ import torch
 from numpy import float32, float64, int16, int32, ndarray, uint8, uintp
 from torch import Tensor
 
+from facedet_torch.kernels.compiling import helper, inlined, kernel
 from facedet_torch.kernels.simd import (
     cast,
     from_tuple,
     greatest,
-    helper,
-    inlined,
-    kernel,
     least,
     load,
     load_word,

@@ -1,0 +1,13 @@
+"""The outputs beside the rows. Each key is an option of `facedet detect`."""
+
+from facedet_torch.archive.exporters import coco, crops, csv, drawn, sheet, voc
+from facedet_torch.archive.exporters.base import FileFormat, FolderFormat
+
+FORMATS: dict[str, FileFormat | FolderFormat] = {
+    "csv": csv.FORMAT,
+    "coco": coco.FORMAT,
+    "voc": voc.FORMAT,
+    "drawn": drawn.FORMAT,
+    "crops": crops.FORMAT,
+    "sheet": sheet.FORMAT,
+}

@@ -1,1 +1,0 @@
-"""Many files: finding them, scanning them, resuming, and writing what was found."""

@@ -1,0 +1,1 @@
+"""The public sets, a file for each."""
