@@ -28,7 +28,7 @@ class LocalPool:
         self._worker: Any = None
         self.ready = self._start()
         self.batch = GPU_BATCH if self.ready.on_gpu else 1
-        self.capacity = max(16, BATCHES_A_CORE * self.ready.cores * self.batch)
+        self.capacity = max(64, BATCHES_A_CORE * self.ready.cores * self.batch)
 
     def submit(self, tasks: list[Task]) -> None:
         if self._worker is None and self._start().model != self.ready.model:

@@ -7,13 +7,14 @@ from numpy import ndarray
 from PIL import Image
 
 BAND = 2**22  # pixels converted at a time, so that a large scan is never held in a wider type
+CACHED_BAND = 2**16  # where several passes go over each band
 DEPTHS = (8, 10, 12, 14, 16, 24, 31, 32)  # bits
 HOT_SPOT = 4  # pixels a side: a bright spot must be larger than this to set the depth
 FLOAT_HIGHLIGHTS = 4  # a float picture that stays below this runs from 0 to 1
 
 
-def bands(height: int, width: int) -> Iterator[slice]:
-    rows = max(1, BAND // max(1, width))
+def bands(height: int, width: int, pixels: int = BAND) -> Iterator[slice]:
+    rows = max(1, pixels // max(1, width))
     return (slice(top, top + rows) for top in range(0, max(height, 1), rows))
 
 
@@ -31,7 +32,7 @@ def to_eight_bits(levels: ndarray, white: float | None = None, premultiplied: bo
     white = white or white_level(colour)
     opaque = white_level(alpha)
     result = np.empty((height, width, colours), np.uint8)
-    for rows in bands(height, width):
+    for rows in bands(height, width, CACHED_BAND):
         band = _scaled(colour[rows], white)
         if channels > colours and (cover := _scaled(alpha[rows], opaque)).min(initial=255) < 255:
             band = _on_white(band, cover, premultiplied)

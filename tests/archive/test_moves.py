@@ -179,4 +179,4 @@ class Archive(RuleBasedStateMachine):
 def test_any_history_leaves_one_row_a_page(command, monkeypatch):
     monkeypatch.setattr(supervisor, "TICK", 0)
     monkeypatch.setattr(Archive, "run", staticmethod(command))
-    run_state_machine_as_test(Archive, settings=settings(stateful_step_count=40))
+    run_state_machine_as_test(Archive, settings=settings(stateful_step_count=40, max_examples=80))

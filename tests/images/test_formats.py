@@ -78,6 +78,8 @@ def test_deep_colour_keeps_every_level_despite_hot_pixels(tmp_path, rgb, suffix,
         (lambda rgb: rgb, {"compression": "webp", "compressionargs": {"lossless": True}}),
         (lambda rgb: rgb, {"compression": "zlib", "tile": (64, 64), "bigtiff": True}),
         (lambda rgb: rgb.transpose(2, 0, 1), {"planarconfig": "separate"}),
+        (lambda rgb: rgb.transpose(2, 0, 1), {"planarconfig": "separate", "compression": "lzw"}),
+        (lambda rgb: rgb.astype(">u2") * 16 + rgb // 16, {"compression": "lzw", "predictor": True, "byteorder": ">"}),
         (lambda rgb: np.dstack([rgb, rgb[..., 0] * 0]), {"extrasamples": ["unspecified"]}),  # a scanner's infrared
     ],
 )
@@ -197,7 +199,7 @@ def test_damage_gives_what_is_left_and_an_error(tmp_path, portrait, rgb):
         return data[: len(data) * 2 // 3]
 
     jpeg = encoded(portrait, quality=95)
-    tifffile.imwrite(strips := io.BytesIO(), rgb, compression="zlib", rowsperstrip=16)
+    tifffile.imwrite(strips := io.BytesIO(), rgb, compression="lzw", rowsperstrip=16)
     damaged = {
         "cut": cut(jpeg),
         "cut, then ended": cut(jpeg) + jpeg[-2:],

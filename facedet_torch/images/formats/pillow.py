@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -90,11 +91,14 @@ def read_or_salvage(image: ImageFile.ImageFile) -> ndarray:
 
 
 def _decode(image: ImageFile.ImageFile, file: BinaryIO, _reduction: int) -> ndarray:
-    """Pillow keeps only the upper byte of deep colour, and takes twice as long over a WebP."""
+    """Pillow keeps only the upper byte of deep colour, and takes twice as long over the simplest files."""
     import imagecodecs
 
-    if image.format == "PPM" and image.tile[0].codec_name == "ppm":
-        return _deep_pixmap(image, file)
+    if image.format == "PPM" and (image.tile[0].codec_name == "ppm" or image.tile[0][::3] == ("raw", "RGB")):
+        return _pixmap(image, file)
+    if image.format == "BMP" and image.tile[0].args[0] == "BGR":  # type: ignore[index]
+        with suppress(imagecodecs.BmpError, ValueError):  # Pillow says what is wrong, and reads what is left
+            return imagecodecs.bmp_decode(contents(file))
     if image.format == "JPEG2000" and _is_deep_jpeg2000(data := contents(file)):
         return to_eight_bits(imagecodecs.jpeg2k_decode(data, planar=False))
     if image.format == "WEBP" and not getattr(image, "is_animated", False):
@@ -102,9 +106,9 @@ def _decode(image: ImageFile.ImageFile, file: BinaryIO, _reduction: int) -> ndar
     return read_or_salvage(image)
 
 
-def _deep_pixmap(image: ImageFile.ImageFile, file: BinaryIO) -> ndarray:
+def _pixmap(image: ImageFile.ImageFile, file: BinaryIO) -> ndarray:
     tile: Any = image.tile[0]
-    white = tile.args[-1]
+    white = 255 if tile.codec_name == "raw" else tile.args[-1]
     levels = np.zeros((image.height, image.width, len(image.getbands())), ">u2" if white > 255 else "u1")
     file.seek(tile.offset)
     is_whole = file.readinto(levels) == levels.nbytes  # type: ignore[attr-defined]

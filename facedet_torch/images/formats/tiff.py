@@ -7,6 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import imagecodecs
 import numpy as np
 import tifffile
 from numpy import ndarray
@@ -104,7 +105,8 @@ def _decode(page: TiffPage, orientation: Orientation, _reduction: int) -> ndarra
     samples = np.zeros(page.shaped, page.dtype)
     fault: Any = None
     try:
-        page.asarray(out=samples.view(), squeeze=False, maxworkers=1, buffersize=READ_BUFFER)
+        if not _read_with_libtiff(page, samples):
+            page.asarray(out=samples.view(), squeeze=False, maxworkers=1, buffersize=READ_BUFFER)
     except MemoryError:
         raise
     except Exception as error:  # each codec has its own. The strips before the fault are in `samples`
@@ -116,6 +118,20 @@ def _decode(page: TiffPage, orientation: Orientation, _reduction: int) -> ndarra
     if fault:
         raise DamagedError(fault, pixels)
     return pixels
+
+
+def _read_with_libtiff(page: TiffPage, samples: ndarray) -> bool:
+    """It undoes LZW, which scanners like, nearly twice as fast; but it takes the whole file, and only a sound one."""
+    file = page.parent.filehandle
+    is_simple = page.bitspersample in (8, 16) and page.index == 0 and not page.is_subifd
+    if page.compression != COMPRESSION.LZW or not is_simple or file.size > 2 * page.nbytes:
+        return False
+    file.seek(0)
+    try:
+        imagecodecs.tiff_decode(file.read(), out=samples.reshape(page.shape))
+    except (imagecodecs.TiffError, ValueError):
+        return False
+    return True
 
 
 def _as_shown(page: TiffPage, samples: ndarray) -> ndarray:
