@@ -14,6 +14,7 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry facedet_torch
 
 benchmarks: .venv/dev
 	$(BIN)/python -m pytest benchmarks --benchmark-json=benchmarks.json

@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from facedet_torch.detectors.fcn import WHOLE
+from facedet_torch.fcn.detector import LAST_LEVEL_SIDE
 
 # For each window: multiply-adds, and scattered accesses to a histogram or a table. None is counted twice.
 WINDOW_WORK = {
@@ -57,9 +57,9 @@ def scan_limit(name, windows, device, equalized=True):
 def network_limit(detector, width, height, device):
     """On the CPU, the products that Winograd leaves. On a GPU, each half-precision map written and read once."""
     strides, products, traffic = {-1: 1}, 0, 3
-    for index, (wiring, weight, _) in enumerate(detector.network.folded()):
-        strides[index] = strides[wiring.source] * wiring.step
-        products += weight.numel() / strides[index] ** 2 / (4 if (wiring.kernel, wiring.step) == (3, 1) else 1)
-        traffic += 4 * wiring.channels / strides[index] ** 2
-    pixels = width * height * (1 + (max(width, height) > WHOLE) / 16)
+    for index, (spec, weight, _) in enumerate(detector.network.folded()):
+        strides[index] = strides[spec.source] * spec.step
+        products += weight.numel() / strides[index] ** 2 / (4 if spec.keeps_shape else 1)
+        traffic += 4 * spec.channels / strides[index] ** 2
+    pixels = width * height * (1 + (max(width, height) > LAST_LEVEL_SIDE) / 16)
     return pixels * (products / ceilings(device)[0] if device.type == "cpu" else traffic / ceilings(device)[1])

@@ -8,7 +8,7 @@ from limits import scan_limit
 import facedet_torch as fd
 from facedet_torch.detectors import shipped
 from facedet_torch.images import as_pixels, to_grey
-from facedet_torch.ops.pyramid import levels
+from facedet_torch.windows.pyramid import pyramid_levels
 
 SIZES = [(160, 120), (640, 480), (2000, 1500)]
 MODELS = [name for name in shipped() if name != "fcn"]
@@ -38,7 +38,7 @@ def image(request, photo, device):
 
 
 def window_count(image, min_size):
-    return sum(level.rows * level.columns for level in levels(*image.shape, min_size))
+    return sum(level.rows * level.columns for level in pyramid_levels(*image.shape, min_size))
 
 
 def group(image, preprocessing):
@@ -51,7 +51,7 @@ def rounds(image):
 
 def test_baseline(timed, image):
     template = torch.rand(400, device=image.device) * 255
-    pyramid = levels(*image.shape, 20)
+    pyramid = pyramid_levels(*image.shape, 20)
     if image.numel() > 1e6 and not image.is_cuda:
         pyramid = pyramid[4:]  # its rate does not depend on the level, and all of them would take minutes
     shapes = [(level.rows + 19, level.columns + 19) for level in pyramid]
@@ -95,7 +95,7 @@ def test_match_template(timed, image):
     """OpenCV is given the levels ready made, while `score_maps` builds its own."""
     cv2 = pytest.importorskip("cv2")
     grey, template = image.cpu().numpy(), fd.load("correlation", "cpu").classifier.template.byte().numpy()
-    shapes = [(level.columns + 19, level.rows + 19) for level in levels(*grey.shape, 20)]
+    shapes = [(level.columns + 19, level.rows + 19) for level in pyramid_levels(*grey.shape, 20)]
     pyramid = [cv2.resize(grey, shape, interpolation=cv2.INTER_AREA) for shape in shapes]
 
     def work():

@@ -1,5 +1,5 @@
 from . import detectors as detectors
-from .detectors import Detector as Detector
+from .detector import Detector as Detector
 from .detectors import load as load
 from .errors import InputError as InputError
 from .images import read_image as read_image

@@ -5,10 +5,8 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import fields
-from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -20,26 +18,27 @@ from omegaconf.errors import OmegaConfBaseException
 
 from facedet_torch.data import open_dataset
 from facedet_torch.data.demo import open_demo
-from facedet_torch.errors import InputError, check_choice, check_range, quiet_when_unread
+from facedet_torch.errors import InputError, check_choice, quiet_when_unread
+from facedet_torch.settings import CONF, between, checked, choices, model_defaults
 from facedet_torch.structures import Dataset
 
-PACKAGE = "facedet_torch.conf"
+Seed = Annotated[int, between(0, 2**32)]
+
 SWEEP = {"-m", "--multirun"}
 PATH_SETTING = re.compile(
-    r"(\+{0,2}(?:data_root|peers_root|out|init|faces|scenes|datasets|(?:train|test)\.\w+|hydra\.(?:run|sweep)\.dir))=(?!null$|[\[{'\"]|.*\$\{)(.+)"
+    r"(\+{0,2}(?:data_root|peers_root|out|init|faces|scenes|datasets|(?:train|test)\.\w+|hydra\.(?:run|sweep)\.dir))="
+    r"(?!null$|[\[{'\"]|.*\$\{)"  # but not null, a list, a mapping, a quoted text or an interpolation
+    r"(.+)"
 )
-
-
-def choices(group: str) -> list[str]:
-    return sorted(entry.name.removesuffix(".yaml") for entry in (files(PACKAGE) / group).iterdir())
 
 
 def model_settings() -> dict[str, Any]:
     """Every yaml of `conf/model`, so that an experiment can take an override such as pca.components=5."""
-    return {
-        name: OmegaConf.create((files(PACKAGE) / "model" / f"{name}.yaml").read_text("utf-8"))
-        for name in choices("model")
-    }
+
+    def parse(text: str) -> Any:
+        return OmegaConf.to_container(OmegaConf.create(text))  # as Hydra does; plain YAML takes 1e-5 for a text
+
+    return {name: model_defaults(name, parse) for name in choices("model")}
 
 
 def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> None:
@@ -49,7 +48,7 @@ def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> Non
     def job(config: DictConfig) -> None:
         try:
             settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-            check_range("seed", settings["seed"], 0, 2**32, whole=True)
+            checked("seed", settings["seed"], Seed)
             with quiet_when_unread():
                 task(settings)
         except (InputError, OSError, OmegaConfBaseException) as error:
@@ -63,7 +62,7 @@ def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> Non
         sys.argv += _spare_folder(sys.argv[1:], "hydra.sweep.dir" if sweeps else "hydra.run.dir")
     except (InputError, HydraException, OmegaConfBaseException) as error:
         _fail(error)
-    hydra.main(f"pkg://{PACKAGE}", config_name, version_base="1.3")(job)()
+    hydra.main(f"pkg://{CONF}", config_name, version_base="1.3")(job)()
 
 
 def _quoted(argument: str, sweeps: bool) -> str:
@@ -102,7 +101,7 @@ def _check_overrides(config_name: str, arguments: list[str]) -> None:
     for key, _, value in (text.partition("=") for text in single):
         if key in ("model", "experiment"):
             check_choice(key, value, choices(key))
-    with hydra.initialize_config_module(PACKAGE, version_base="1.3"):
+    with hydra.initialize_config_module(CONF, version_base="1.3"):
         hydra.compose(config_name, single)
 
 
@@ -126,13 +125,6 @@ def dataset_from(source: str | Mapping[str, Any], data_root: str | None, **defau
         hint = "" if data_root else "; set data_root=DIR to the folder that holds the datasets"
         raise InputError(f"no dataset at {root / given}{hint}")
     return open_dataset(root / given if (root / given).exists() else given, **options)
-
-
-def from_settings(kind: Any, settings: Mapping[str, Any]) -> Any:
-    """A dataclass from its fields' values."""
-    for key in settings:
-        check_choice("setting", key, [field.name for field in fields(kind)])
-    return kind(**settings)
 
 
 def as_list(value: Any) -> list[Any]:

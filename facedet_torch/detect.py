@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Annotated
 
 from tqdm import tqdm
 
@@ -23,8 +24,9 @@ from facedet_torch.archive.local import LocalPool
 from facedet_torch.archive.messages import Options, Pool, Setup
 from facedet_torch.archive.planning import plan
 from facedet_torch.archive.supervisor import Supervisor
-from facedet_torch.errors import InputError, check_range, quiet_when_unread
+from facedet_torch.errors import InputError, quiet_when_unread
 from facedet_torch.rows import PDF_DPI, Row
+from facedet_torch.settings import Count, between, checked
 
 DESCRIPTION = "Find the faces in images, PDFs and videos, in files and in folders at any depth."
 EPILOG = """\
@@ -36,6 +38,13 @@ examples:
   facedet detect scans/ --out faces.jsonl --turns --sheet review/
   facedet detect --list paths.txt --out faces.jsonl --min-size 64 --coco faces.json
 """
+RANGES = {
+    "every": Count,
+    "pdf-dpi": Annotated[float, between(10, 2400)],
+    "max-faces": Count | None,
+    "workers": Annotated[int, between(1, 1024)] | None,
+    "timeout": Annotated[float, between(1, 1e9)],
+}
 SHOWN_ERRORS = 10
 TIMEOUT = 1800  # seconds; the slowest model needs about half of this for the largest page
 
@@ -92,6 +101,8 @@ def detect(arguments: argparse.Namespace, out: Path) -> int:
     ):
         exports = Exports(journal, {name: path for name in FORMATS if (path := getattr(arguments, name))})
         exports.check()
+        if journal.notice:
+            print(journal.notice, file=sys.stderr)
         listed = _progress(itertools.filterfalse(exports.is_output, inputs), "listing")
         count, tasks = plan(journal, listed, inputs.excludes)
         with _progress(None, "detecting", count) as bar:
@@ -117,10 +128,8 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError(f"no file or folder at {', '.join(arguments.paths[:3])}")
     if arguments.out and arguments.out.suffix.lower() in (".csv", ".html", ".xml"):
         raise InputError("--out takes JSON Lines, such as faces.jsonl; for other formats add --csv, --sheet or --voc")
-    check_range("--every", arguments.every, 1, 1e9)
-    check_range("--pdf-dpi", arguments.pdf_dpi, 10, 2400)
-    check_range("--workers", 1 if arguments.workers is None else arguments.workers, 1, 1024)
-    check_range("--timeout", arguments.timeout, 1, 1e9)
+    for option, kind in RANGES.items():
+        checked(f"--{option}", getattr(arguments, option.replace("-", "_")), kind)
 
 
 def _start_pool(arguments: argparse.Namespace) -> Pool:
@@ -182,9 +191,11 @@ def main() -> None:
             with tempfile.TemporaryDirectory(prefix=".facedet") as scratch:
                 sys.exit(detect(arguments, Path(scratch, "faces.jsonl")))
     except InputError as error:
-        message, status = f"error: {error}", 2
+        message = f"error: {error}"
+        status = 2
     except (OSError, sqlite3.Error) as error:
-        message, status = f"error: {error}; mend that, and run the same command to go on", 2
+        message = f"error: {error}; mend that, and run the same command to go on"
+        status = 2
     except KeyboardInterrupt:
         message, status = "stopped; run the same command to go on", 130
     print(message, file=sys.stderr)

@@ -49,10 +49,3 @@ def require(module: str, purpose: str, extra: str) -> ModuleType:
 def check_choice(what: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
         raise InputError(f"unknown {what} {value!r}; choose from {', '.join(map(str, choices))}")
-
-
-def check_range(what: str, value: object, low: float, high: float, whole: bool = False) -> None:
-    kinds = int if whole else (int, float)
-    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= value <= high:
-        kind = "a whole number" if whole else "a number"
-        raise InputError(f"{what} must be {kind} from {low:g} to {high:g}, not {value!r}")

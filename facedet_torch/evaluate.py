@@ -9,8 +9,8 @@ from facedet_torch.config import run_command
 
 
 def evaluate(settings: dict[str, Any]) -> None:
-    from facedet_torch.experiments.unconstrained import Benchmark
-    from facedet_torch.experiments.windows import Comparison
+    from facedet_torch.evaluation.face_or_not.run import Comparison
+    from facedet_torch.evaluation.unconstrained.run import Benchmark
 
     experiment = Comparison(settings) if "protocol" in settings else Benchmark(settings)
     experiment.run(Path(HydraConfig.get().runtime.output_dir))

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-LOOK_LIKE_ASCII = ("utf-7", "hz")  # and would garble a name with a + or a ~
+# A few accented names cannot tell one Latin code page from another, so the Western one stands for them all.
+ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp932 cp949 gb18030 big5".split()  # noqa: SIM905
 SAMPLES = 8  # parts of a large file that its fingerprint reads
 SAMPLE_BYTES = 2**14
 
@@ -44,7 +45,7 @@ def walk(path: str, skip: Callable[[str], bool] = lambda _: False, _above: tuple
 def encoding_of(data: bytes) -> str:
     import chardet
 
-    found = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True, exclude_encodings=LOOK_LIKE_ASCII)
+    found = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True, include_encodings=ENCODINGS)
     return found["encoding"] or "utf-8"
 
 

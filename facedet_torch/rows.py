@@ -10,6 +10,10 @@ Row = dict[str, Any]  # one page, with the keys of `make_row`
 Face = dict[str, Any]  # "box", "score" and "landmarks"
 
 LANDMARKS = ("left_eye", "right_eye", "nose", "left_mouth", "right_mouth")  # as seen in the image
+RAW_SUFFIXES = {
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".k25", ".kdc", ".mef"),
+    *(".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"),
+}
 PDF_DPI = 200  # by default, a PDF page's pixels are those at this resolution
 
 

@@ -15,11 +15,18 @@ PAGE_MARK = "#page="
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """The faces found in one image, best first, in the upright image's pixels."""
+    """The N faces found in one image, best first, in the upright image's pixels.
 
-    boxes: Tensor  # (N, 4): x1 y1 x2 y2
-    scores: Tensor  # (N,)
-    landmarks: Tensor | None = None  # (N, 5, 2): eyes, nose, mouth corners, image-left first
+    Attributes:
+        boxes: float32 (N, 4): x1, y1, x2 and y2, clipped to the image.
+        scores: float32 (N,): from 0 to 1 for `fcn`; each window classifier has its own scale.
+        landmarks: float32 (N, 5, 2): x and y of the eyes, the nose and the mouth's corners, image-left first. None
+            for a model that has none.
+    """
+
+    boxes: Tensor
+    scores: Tensor
+    landmarks: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -32,6 +39,7 @@ class Detections:
         return Detections(self.boxes[index], self.scores[index], landmarks)
 
     def to(self, device: str | torch.device) -> "Detections":
+        """The same faces on another device, such as "cpu"."""
         landmarks = None if self.landmarks is None else self.landmarks.to(device)
         return Detections(self.boxes.to(device), self.scores.to(device), landmarks)
 
@@ -58,6 +66,7 @@ class Detections:
 
     @staticmethod
     def cat(parts: Sequence["Detections"]) -> "Detections":
+        """One after another, without sorting."""
         if len(parts) == 1:
             return parts[0]
         landmarks = [part.landmarks for part in parts if part.landmarks is not None]
@@ -120,6 +129,6 @@ class Sample:
 class Dataset:
     name: str
     samples: list[Sample]
-    rule: str = "iou"  # how a detection is matched with a face: a key of `evaluation.matching.RULES`
+    rule: str = "iou"  # how a detection is matched with a face: a key of `evaluation.unconstrained.matching.MATCHERS`
     complete: bool = True  # whether every face is labelled, so that any other detection is false
     caveat: str = ""  # what a report must say beside this set's results

@@ -13,9 +13,9 @@ from PIL import Image
 
 import facedet_torch as fd
 from facedet_torch.__main__ import main
-from facedet_torch.detectors.fcn import FCN
-from facedet_torch.detectors.network import Network
 from facedet_torch.detectors.store import save
+from facedet_torch.fcn.detector import FCN
+from facedet_torch.fcn.network import Network
 from facedet_torch.images import to_grey
 
 PACKAGE = Path(fd.__file__).parent
@@ -44,6 +44,12 @@ def seeded():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture
+def place(device):
+    """Where a kernel's tensors lie. Triton's interpreter takes those of the CPU."""
+    return torch.device("cpu") if INTERPRETED else device
 
 
 @pytest.fixture(scope="session")

@@ -12,8 +12,8 @@ import torch
 
 import facedet_torch as fd
 from facedet_torch import classifiers
+from facedet_torch.checkpoints import Checkpoint
 from facedet_torch.data.demo import ROOT
-from facedet_torch.training.checkpoints import Checkpoint
 
 pytest.importorskip("hydra")
 
@@ -75,13 +75,11 @@ def test_the_other_experiments(command, own_data, overrides, count):
 
 
 def test_every_classifier_has_a_yaml_that_builds():
+    from facedet_torch.classifiers.training.bootstrap import Bootstrap
     from facedet_torch.config import model_settings
-    from facedet_torch.experiments.fitting import make_trainer
 
-    models = {name: model for name, model in model_settings().items() if name != "fcn"}
-    assert [
-        make_trainer(model, torch.device("cpu"), 0).classifier.name for model in models.values()
-    ] == classifiers.names()
+    models = [model for name, model in model_settings().items() if name != "fcn"]
+    assert [Bootstrap.of(model, torch.device("cpu"), 0).classifier.name for model in models] == classifiers.names()
 
 
 def test_training_resumes_to_the_same_model(command, own_data, monkeypatch):
@@ -115,6 +113,10 @@ def test_training_resumes_to_the_same_model(command, own_data, monkeypatch):
         ("train model=snwo", "'snwo'; choose from"),
         ("train model=pca out=notes.txt", "not a model file"),
         ("train model=fcn", "set data_root"),
+        ("train model=snow model.levels=1", "levels cannot be 1; expected int >= 2"),
+        ("train model=pca model.training.tilt=steep", "tilt cannot be 'steep'; expected float"),
+        ("train model=fcn faces=x model.training.crop=100", "multiple of 64"),
+        ("evaluate protocol.step=2", "choose from 1, 3"),
     ],
 )
 def test_a_mistake_gets_one_line(command, arguments, message):

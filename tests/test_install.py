@@ -24,9 +24,12 @@ def test_the_wheel_works_where_no_cache_can_be_written(tmp_path, astronaut_path)
         "--disable-pip-version-check",
     )
     subprocess.run([sys.executable, "-m", "pip", "install", *options, "--target", site, source], check=True)
-    assert (site / "facedet_torch/conf/model/snow.yaml").exists() and (site / "facedet_torch/report/page.html").exists()
+    assert (site / "facedet_torch/conf/model/snow.yaml").exists() and (
+        site / "facedet_torch/evaluation/page.html"
+    ).exists()
     # A file in place of each cache folder stops even root, whom permissions would not.
-    for blocked in (site / "facedet_torch/kernels/cpu/__pycache__", home := tmp_path / "home"):
+    caches = [site / "facedet_torch" / folder / "__pycache__" for folder in ("jit", "fcn/cpu", "windows/cpu")]
+    for blocked in (*caches, home := tmp_path / "home"):
         blocked.touch()
     changes = {"PYTHONPATH": site, "HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": home}
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import tarfile
 from contextlib import closing
@@ -75,10 +76,28 @@ def test_a_model_file_gives_the_same_faces():
     ],
 )
 def test_a_training_run_resumes(command, settings, monkeypatch):
-    from facedet_torch.training.checkpoints import Checkpoint
+    from facedet_torch.checkpoints import Checkpoint
 
     loaded, load = [], Checkpoint.load
     monkeypatch.setattr(Checkpoint, "load", lambda checkpoint: loaded.append(load(checkpoint)) or loaded[-1])
     assert command("train", *settings.split(), "device=cpu")[0] == 0 and all(loaded) and loaded
     out = settings.rpartition("=")[2]
     assert fd.load(out, "cpu").training_data and not Path(f"{out}.resume").exists()
+
+
+def test_a_training_run_without_out_resumes(command):
+    Path("outputs").mkdir()
+    state = Path("perceptron.safetensors.resume").rename("outputs/perceptron-0123abcd.resume")
+    assert command("train", "model=perceptron", "model.training.faces=8", "model.training.variants=2")[0] == 0
+    assert not state.exists()
+
+
+@pytest.mark.parametrize("whole_project", [False, True])
+def test_an_upgraded_job_survives_a_copy(command, monkeypatch, tmp_path, tmp_path_factory, whole_project):
+    command(*JOB)
+    if whole_project:
+        monkeypatch.chdir(shutil.copytree(tmp_path, tmp_path_factory.mktemp("copy") / "job", copy_function=shutil.copy))
+    else:
+        shutil.copytree("scans", "boxes", copy_function=shutil.copy)
+        shutil.rmtree("scans")
+    assert command("detect", "scans" if whole_project else "boxes", "--out", "faces.jsonl")[0] == 0 and len(rows()) == 6

@@ -1,6 +1,4 @@
+defaults: [/bootstrap@training, _self_]
 name: correlation
 preprocessing: both # none, plane, equalize or both
 template_preprocessing: null # of the training windows, if it differs
-training:
-  faces: null # at most this many images
-  variants: 1

@@ -2,22 +2,31 @@ name: fcn
 widths: [16, 32, 64, 64] # channels at strides 4, 8, 16 and 32
 depths: [1, 3, 3, 4] # 3×3 convolutions at each
 heads: [2, 1] # and on the way back, at strides 8 and 16
-training: # null takes the value of from_scratch or finetuning
+training: # null takes the value below
   steps: null
-  minutes: null # if the steps would take longer, the schedule is shortened to fit
+  minutes: null
   batch: null
   crop: null
-  optimizer: null # muon or adamw
+  optimizer: null
   learning_rate: null
-  held_out: null # the share of the labelled images kept for validation
-  memory_gb: null # for decoded images; a larger set is taken in turns
+  weight_decay: null
+  freeze_norms: null
+  held_out: null
+  memory_gb: null
+  compile: null
 from_scratch:
   steps: 100000
-  batch: 16
-  crop: 384
+  minutes: null # if the steps would take longer, the schedule is shortened to fit
+  batch: 16 # crops
+  crop: 384 # their side in pixels, a multiple of 64
+  optimizer: muon # or adamw
   learning_rate: 0.005
-  held_out: 0.04
-finetuning:
+  weight_decay: 0.05
+  freeze_norms: false # true keeps the batch norms' statistics
+  held_out: 0.04 # the share of the labelled images kept for validation
+  memory_gb: 8.0 # for decoded images; a larger set is taken in turns
+  compile: true # on CUDA
+finetuning: # where it differs
   steps: 800
   batch: 8
   crop: 256

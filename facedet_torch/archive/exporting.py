@@ -15,7 +15,7 @@ from facedet_torch.archive.exporters import FORMATS
 from facedet_torch.archive.exporters.base import FileFormat, FolderFormat, PictureFile, Record, TextFile
 from facedet_torch.archive.inputs import Input
 from facedet_torch.archive.journal import File, Journal
-from facedet_torch.archive.naming import EXPORT_NAME
+from facedet_torch.archive.naming import EXPORT_CODE
 from facedet_torch.archive.ownership import Ownership
 from facedet_torch.errors import InputError, UnreadableError
 from facedet_torch.files import stamp_of
@@ -60,10 +60,15 @@ class Exports:
     def is_output(self, item: Input) -> bool:
         if item.absolute in self._own:
             return True
-        if not EXPORT_NAME.search(item.absolute):
+        if not (code := EXPORT_CODE.search(item.absolute)):
             return False
         path = Path(item.absolute)
-        return self.ownership.is_page_export(path.name) or any(map(path.is_relative_to, self.roots))
+        if self.ownership.is_page_export(path.name):
+            return True
+        # Without a state, only the whole form tells an export from a scan whose name ends in a time or a UUID.
+        is_face_or_copy = code["kind"] and path.parent.parent in self.roots
+        is_thumbnail = path.parent.parent.name == "thumbnails" and path.parents[2] in self.roots
+        return bool(is_face_or_copy or is_thumbnail)
 
     def write(self, pdf_dpi: float, cores: int) -> Iterator[str]:
         """Yields what went wrong with each file that could not be read again."""

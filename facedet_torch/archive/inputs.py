@@ -5,10 +5,11 @@ import itertools
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from facedet_torch.files import encoding_of, stamp_of, walk
@@ -27,6 +28,10 @@ class Input(NamedTuple):
     stamp: str = ""  # its size and time
     touched: int = 0  # its ctime, which also changes when another file takes its place
     error: str | None = None  # why it cannot be reached
+
+    @property
+    def size(self) -> int:
+        return int(self.stamp.partition(" ")[0])
 
 
 @dataclass
@@ -60,13 +65,18 @@ class Inputs:
         own = _plain(path)
         if path != root or Path(root).is_dir():
             own = _plain(f"{Path(root).absolute().name}/{os.path.relpath(path, root)}")
-        names = own.split("/") if path == root else [Path(own).name]  # the walk has seen to the folders above
+        ends = [f"/{own}"]
         wholes = [_plain(path), _plain(str(Path(path).absolute()))]
+        if path == root:  # no walk has seen to the folders above
+            ends += map(str, PurePosixPath(ends[0]).parents)
+            wholes += [str(folder) for whole in wholes for folder in PurePosixPath(whole).parents]
         for pattern in self.exclude:
             pattern = _plain(pattern).removeprefix("**/")
-            if fnmatch.filter(wholes if "/" in pattern else names, pattern):
-                return True
-            if "/" in pattern and fnmatch.fnmatchcase(f"/{own}", f"*/{pattern}"):
+            if "/" in pattern:
+                fits = fnmatch.filter(wholes, pattern) or fnmatch.filter(ends, f"*/{pattern}")
+            else:
+                fits = fnmatch.filter([PurePosixPath(end).name for end in ends if end != "/"], pattern)
+            if fits:
                 return True
         return False
 
@@ -113,4 +123,4 @@ def forget_links() -> None:
 
 
 def _plain(path: str) -> str:
-    return os.path.normpath(path).replace(os.sep, "/").lower()
+    return unicodedata.normalize("NFC", os.path.normpath(path).replace(os.sep, "/")).lower()

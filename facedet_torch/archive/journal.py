@@ -74,6 +74,7 @@ class Journal:
         self.digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()
         self.published = Position(0, -1)  # the output's last row
         self.rearranged = False  # whether the output must be written anew
+        self.notice: str | None = None  # for the user
         self.lock = threading.Lock()  # for threads that export
         self._first_unfinished = 0  # the turn that the output has to wait for
 
@@ -194,6 +195,7 @@ class Journal:
                     self.db.execute(statement)
             if version == 1:
                 upgrade.from_format_1(self.db, self.path, self.settings)
+                self.notice = upgrade.NOTICE if self.path.exists() else None
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 message = f"{self.path} is in use by another run; wait for it, or choose another --out"
@@ -220,7 +222,8 @@ class Journal:
     def _check_output(self) -> None:
         """Find the last whole row, and cut off what a kill has left of the next."""
         if (replaced := self.one("SELECT replaced FROM job")[0]) and replaced == checksum(self.path):
-            self.published, self.rearranged = Position(LAST, 0), True
+            self.published = Position(LAST, 0)
+            self.rearranged = True
             return
         whole, expected = 0, b""
         with self.path.open("r+b") as output:
@@ -228,7 +231,8 @@ class Journal:
                 if output.read(len(line)) != line:
                     expected = line
                     break
-                whole, self.published = whole + len(line), position
+                whole = whole + len(line)
+                self.published = position
             output.seek(whole)
             if rest := output.read(len(expected) + 2**20):
                 if not _is_stump(rest, expected):

@@ -26,6 +26,7 @@ ABSENT = (
     "CREATE INDEX absent_by_stamp ON absent (stamp, name, twins)",
     "CREATE INDEX absent_by_content ON absent (fingerprint, name)",
     "CREATE INDEX absent_unread ON absent (stamp) WHERE fingerprint IS NULL",
+    "CREATE INDEX absent_unread_by_name ON absent (name, size) WHERE fingerprint IS NULL",
 )
 
 
@@ -89,10 +90,11 @@ class Moves:
 
     def with_the_output(self, item: Input) -> None:
         """It lies where an absent file lay as seen from the output, and that one is gone or has its content."""
-        query = "SELECT id, absolute, stamp, fingerprint FROM absent WHERE nearby = ?"
+        query = "SELECT id, absolute, size, fingerprint FROM absent WHERE nearby = ?"
         if found := self.journal.one(query, os.fsencode(nearby(self.journal, item.absolute))):
-            file, before, stamp, content = found
-            if _is_gone(before, item) or (content == fingerprint(item.absolute) if content else stamp == item.stamp):
+            file, before, size, content = found
+            is_copy = content == fingerprint(item.absolute) if content else size == item.size
+            if is_copy or _is_gone(before, item):
                 self._move(file, before, item.absolute)
 
     def by_itself(self, item: Input) -> None:
@@ -101,14 +103,17 @@ class Moves:
         untouched = "stamp = ? AND name = ? AND twins = 1 AND (touched = ? OR fingerprint IS NULL)"
         if self._take(item, untouched, item.stamp, name, item.touched):
             return
-        if not self.journal.one("SELECT 1 FROM absent WHERE size = ?", int(item.stamp.split()[0])):
+        if not self.journal.one("SELECT 1 FROM absent WHERE size = ?", item.size):
             return
         content = fingerprint(item.absolute)
         if self._take(item, "fingerprint = ? AND name = ?", content, name) or self._take(
             item, "fingerprint = ?", content
         ):
             return
-        if self._take(item, "stamp = ? AND fingerprint IS NULL", item.stamp):  # likely, so it is scanned again
+        # Format 1 kept no fingerprints. Such a file is only likely to be this one, so it is scanned again.
+        by_stamp = "stamp = ? AND fingerprint IS NULL"
+        by_name = "name = ? AND size = ? AND fingerprint IS NULL"
+        if self._take(item, by_stamp, item.stamp) or self._take(item, by_name, name, item.size):
             self.journal.db.execute("UPDATE files SET stamp = '' WHERE absolute = ?", [os.fsencode(item.absolute)])
 
     def with_their_folders(self) -> None:

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-EXPORT_NAME = re.compile(r"(-[0-9a-f]{12}(-page\d+)?(-\w+)?\.\w+|(index|page-\d+)\.html)$")
+EXPORT_CODE = re.compile(r"-[0-9a-f]{12}(-page\d+)?((?P<kind>-face\d+|-drawn)|-\w+)?\.\w+$")
 
 
 def export_name(absolute: str, *version: str) -> str:

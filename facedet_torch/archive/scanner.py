@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from facedet_torch.archive.messages import Begun, Event, Finished, Found, Opened, Options, Ready, Setup, Task
-from facedet_torch.detectors import Detector, load
+from facedet_torch.detector import Detector
+from facedet_torch.detectors import load
 from facedet_torch.errors import UnreadableError
 from facedet_torch.files import fingerprint
 from facedet_torch.images import Page, pages
@@ -108,7 +109,8 @@ class Scanner:
 
     def _empty(self, outbox: Outbox) -> list[Event]:
         self._detect(outbox.undetected)
-        events, outbox.events = outbox.events, []
+        events = outbox.events
+        outbox.events = []
         return events
 
     def _decode(self, page: Page, row: Row) -> Decoded:

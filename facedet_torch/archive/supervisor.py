@@ -82,7 +82,8 @@ class Supervisor:
                     self._strike(file, cause)
 
     def _strike(self, file: int, cause: str) -> None:
-        task, begun = self._under_way[file], self._begun.pop(file, None)
+        task = self._under_way[file]
+        begun = self._begun.pop(file, None)
         if task.strikes + 1 < self.pool.most_strikes:
             self._suspects.append(self._under_way.pop(file)._replace(strikes=task.strikes + 1))
         elif begun:

@@ -13,9 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from facedet_torch.archive.naming import export_name
-from facedet_torch.rows import json_line
+from facedet_torch.rows import RAW_SUFFIXES, json_line
 
 DEFAULT_MAX_FACES = 5000  # in format 1
+NOTICE = (
+    "This job was begun by 0.1.0, which misread deep colour, TIFFs with thumbnails and some other files. "
+    "Its rows are kept; CHANGELOG.md says how to have such files scanned again."
+)
 
 
 def from_format_1(db: sqlite3.Connection, output: Path, settings: dict[str, Any]) -> None:
@@ -33,6 +37,8 @@ def from_format_1(db: sqlite3.Connection, output: Path, settings: dict[str, Any]
         db.execute(
             "UPDATE files SET stamp = '' WHERE id IN (SELECT file FROM rows WHERE faces = ?)", [DEFAULT_MAX_FACES]
         )
+    for suffix in RAW_SUFFIXES:  # their rows are those of their previews
+        db.execute("UPDATE files SET stamp = '' WHERE CAST(absolute AS TEXT) LIKE ?", [f"%{suffix}"])
     db.executemany("INSERT OR IGNORE INTO written VALUES (?, ?, ?, ?)", _exports(db))
     for table in ("settings", "done", "exports", "codes"):
         db.execute(f"DROP TABLE {table}")

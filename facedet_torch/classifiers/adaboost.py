@@ -1,19 +1,20 @@
 """AdaBoost over Haar-like features, as a soft cascade."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
 
 from facedet_torch.classifiers.base import Classifier, Examples
 from facedet_torch.devices import full_precision
-from facedet_torch.errors import check_choice, check_range
-from facedet_torch.ops.cascade import BINS, REJECTED, Cascade, inverse_deviation, to_bins
+from facedet_torch.settings import between, typed
 from facedet_torch.windows import Windows
+from facedet_torch.windows.cascade import BINS, REJECTED, Cascade, inverse_deviation, to_bins
 
 SIDE = 24  # the features cover the window and 2 px round it
 RESOLUTION = 2**-10  # votes are multiples of this, so that their sums are exact in any order
-SEARCHED = 3000, 1000  # windows, drawn by weight, and features that one step tries
+SEARCHED_WINDOWS = 3000  # drawn by weight, in one step
+SEARCHED_FEATURES = 1000
 
 
 class AdaBoost(Classifier, name="adaboost"):
@@ -29,27 +30,27 @@ class AdaBoost(Classifier, name="adaboost"):
     boundary = 0.0
     floor = REJECTED + 1
 
+    @typed
     def __init__(
         self,
-        variant: str = "real",
-        learners: int = 1000,
-        pool: int = 6000,
-        shrinkage: float = 0.5,
-        miss: float = 0.02,
-        preprocessing: str = "none",
+        variant: Literal["discrete", "real"],
+        learners: Annotated[int, between(1, 100_000)],
+        pool: Annotated[int, between(1, 100_000)],
+        shrinkage: Annotated[float, between(1e-3, 1)],
+        miss: Annotated[float, between(0, 0.5)],
         **common: Any,
     ) -> None:
-        super().__init__(preprocessing, **common)
-        check_choice("variant", variant, ["discrete", "real"])
-        check_range("learners", learners, 1, 100_000, whole=True)
-        check_range("pool", pool, 1, 100_000, whole=True)
-        check_range("shrinkage", shrinkage, 1e-3, 1)
-        check_range("miss", miss, 0, 0.5)
-        self.variant, self.learners, self.pool, self.shrinkage, self.miss = (variant, learners, pool, shrinkage, miss)
-        empty = Cascade(
-            torch.zeros(0, 2, 5).int(), torch.zeros(0), torch.zeros(0).int(), torch.zeros(0, BINS), torch.zeros(0)
-        )
-        for name, buffer in empty._asdict().items():
+        super().__init__(**common)
+        self.variant = variant
+        self.learners = learners
+        self.pool = pool
+        self.shrinkage = shrinkage
+        self.miss = miss
+        none = torch.zeros(0)
+        self._keep(Cascade(none.view(0, 2, 5).int(), none, none.int(), none.view(0, BINS), none.clone()))
+
+    def _keep(self, model: Cascade) -> None:
+        for name, buffer in model._asdict().items():
             self.register_buffer(name, buffer)
 
     @property
@@ -71,21 +72,20 @@ class AdaBoost(Classifier, name="adaboost"):
         bins, scales, offsets = _binned(examples.windows.crops(), rectangles)
         signs = 2.0 * is_face - 1
         weights = 0.5 / torch.where(is_face, is_face.sum(), (~is_face).sum())
-        count, chosen, votes = max(1, round(self.learners * examples.effort**1.5)), [], []
+        count = max(1, round(self.learners * examples.effort**1.5))
+        chosen, votes = [], []
         for step in range(1, count + 1):
             chosen.append(self._search(bins, is_face, weights))
             own = bins[chosen[-1]].long()
             histograms = weights.new_zeros(2 * BINS).scatter_add_(0, own + BINS * is_face, weights)
-            votes.append((self.weak_learner(histograms.view(1, 2, BINS))[1][0] / RESOLUTION).round() * RESOLUTION)
+            _, (vote,) = self.weak_learner(histograms.view(1, 2, BINS))
+            votes.append((vote / RESOLUTION).round() * RESOLUTION)
             weights = weights * torch.exp(-signs * votes[-1][own])
             weights /= weights.sum()
             if step == count or step % max(1, count // 4) == 0:
                 table = torch.stack(votes)
                 floors = self._floors(table, bins[chosen][:, is_face])
-                for name, buffer in (
-                    Cascade(rectangles[chosen], scales[chosen], offsets[chosen], table, floors)._asdict().items()
-                ):
-                    setattr(self, name, buffer)
+                self._keep(Cascade(rectangles[chosen], scales[chosen], offsets[chosen], table, floors))
                 examples.after_pass()
 
     def weak_learner(self, histograms: Tensor) -> tuple[Tensor, Tensor]:
@@ -103,25 +103,26 @@ class AdaBoost(Classifier, name="adaboost"):
 
     def _search(self, bins: Tensor, is_face: Tensor, weights: Tensor) -> int:
         """The best of a batch of features, on windows drawn in proportion to their weights."""
-        device, (windows, features) = bins.device, SEARCHED
-        tried = torch.randperm(len(bins))[:features].to(device)
-        if len(weights) > windows:
-            marks = (torch.arange(windows) + torch.rand(())).to(device) / windows
+        device = bins.device
+        tried = torch.randperm(len(bins))[:SEARCHED_FEATURES].to(device)
+        if len(weights) > SEARCHED_WINDOWS:
+            marks = (torch.arange(SEARCHED_WINDOWS) + torch.rand(())).to(device) / SEARCHED_WINDOWS
             drawn = torch.searchsorted(weights.cumsum(0), marks).clamp(max=len(weights) - 1)
-            slots, weights = (
-                bins[tried[:, None], drawn].add_(is_face[drawn], alpha=BINS),
-                torch.full_like(marks, 1 / windows),
-            )
+            slots = bins[tried[:, None], drawn].add_(is_face[drawn], alpha=BINS)
+            weights = torch.full_like(marks, 1 / SEARCHED_WINDOWS)
         else:
             slots = bins[tried].add_(is_face, alpha=BINS)
         histograms = weights.new_zeros(len(tried), 2 * BINS).scatter_add_(1, slots.long(), weights.expand_as(slots))
-        return int(tried[self.weak_learner(histograms.view(-1, 2, BINS))[0].argmin()])
+        costs, _ = self.weak_learner(histograms.view(-1, 2, BINS))
+        return int(tried[costs.argmin()])
 
     def _floors(self, votes: Tensor, face_bins: Tensor) -> Tensor:
         """The early learners, where rejecting saves most, spend the allowance of misses."""
         running = votes.gather(1, face_bins.long()).cumsum(0)
         allowed = self.miss * running.shape[1] * (1 - 0.97 ** torch.arange(1, len(votes) + 1))
-        floors, alive, lost = [], torch.ones_like(running[0], dtype=torch.bool), 0
+        floors = []
+        alive = torch.ones_like(running[0], dtype=torch.bool)
+        lost = 0
         for sums, most in zip(running, allowed.tolist(), strict=True):
             lowest = sums.masked_fill(~alive, torch.inf).topk(max(0, int(most) - lost) + 1, largest=False).values[-1]
             # Unseen faces sum lower than those trained on, so a floor never rises above the boundary.
@@ -162,7 +163,8 @@ def _binned(crops: Tensor, rectangles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     pixels = crops.flatten(1)
     inverse = inverse_deviation(pixels.sum(1), pixels.int().square().sum(1), SIDE * SIDE)
     some = torch.randperm(len(pixels))[:2000].to(pixels.device)
-    pixels, parts = pixels.float(), []
+    pixels = pixels.float()
+    parts = []
     for weights in masks(rectangles).flatten(1).split(128):
         with full_precision(pixels.device):
             sums = weights @ pixels.T  # whole numbers below 2²⁴, so the same as from an integral image

@@ -4,31 +4,42 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from facedet_torch.errors import check_choice
-from facedet_torch.ops.preprocessing import PREPROCESSINGS
+from facedet_torch.settings import between, checked
 from facedet_torch.windows import Windows
+from facedet_torch.windows.preprocessing import Preprocessing
+
+Epochs = Annotated[int, between(1, 10_000)]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Training windows. A learner that works in passes calls `after_pass`, for its learning curve."""
+    """What a classifier learns from.
+
+    Attributes:
+        windows: N training windows.
+        is_face: bool (N,).
+        after_pass: A learner that works in passes calls it after each, for its learning curve.
+        effort: Below 1 in early bootstrap rounds, whose classifier only has to find false hits.
+    """
 
     windows: Windows
-    is_face: Tensor  # (N,) bool
+    is_face: Tensor
     after_pass: Callable[[], None] = lambda: None
-    effort: float = 1.0  # below 1 in early bootstrap rounds, whose classifier only has to find false hits
+    effort: float = 1.0
 
     @property
     def faces(self) -> Windows:
+        """The windows that show a face."""
         return self.windows[self.is_face]
 
     @property
     def scenery(self) -> Windows:
+        """The windows that show none."""
         return self.windows[~self.is_face]
 
     def batches(self, size: int) -> tuple[Tensor, ...]:
@@ -37,12 +48,15 @@ class Examples:
 
 
 def centred(pixels: Tensor) -> Tensor:
-    """Grey levels as learners take them: from -1 to 1."""
+    """Grey levels from 0 to 255, of any shape, as learners take them: float32 from -1 to 1."""
     return (pixels.float() - 128).div_(128)
 
 
 class Classifier(nn.Module):
-    """Scores windows: the higher, the more like a face. What `fit` learns lives in buffers or parameters."""
+    """Scores windows: the higher, the more like a face. What `fit` learns lives in buffers or parameters.
+
+    A subclass gives its name as `class Fisher(Classifier, name="fisher")`, and takes its yaml's settings as arguments.
+    """
 
     registry: ClassVar[dict[str, type["Classifier"]]] = {}
     name: ClassVar[str]
@@ -57,11 +71,10 @@ class Classifier(nn.Module):
             Classifier.registry[name] = cls
 
     def __init__(self, preprocessing: str = "both", template_preprocessing: str | None = None) -> None:
+        """`template_preprocessing` is that of the training windows, if it differs."""
         super().__init__()
-        self.preprocessing = preprocessing
-        self.template_preprocessing = template_preprocessing or preprocessing  # of the training windows
-        check_choice("preprocessing", self.preprocessing, PREPROCESSINGS)
-        check_choice("preprocessing", self.template_preprocessing, PREPROCESSINGS)
+        self.preprocessing = checked("preprocessing", preprocessing, Preprocessing)
+        self.template_preprocessing = checked("preprocessing", template_preprocessing or preprocessing, Preprocessing)
         self.arguments: dict[str, Any] = {}
 
     def fit(self, examples: Examples) -> None:
@@ -69,7 +82,7 @@ class Classifier(nn.Module):
         raise NotImplementedError
 
     def forward(self, windows: Windows) -> Tensor:
-        """(N,) float32 scores."""
+        """The float32 (N,) scores of N windows."""
         raise NotImplementedError
 
     def pictures(self) -> dict[str, Tensor]:
@@ -77,7 +90,7 @@ class Classifier(nn.Module):
         return {}
 
     def affine(self, windows: Windows, weights: Tensor, bias: Tensor) -> Tensor:
-        """weights · centred(pixels) + bias."""
+        """(N,): weights · centred(pixels) + bias, for size² weights and a scalar bias."""
         return windows.project(weights.view(1, self.size, self.size) / 128).dots[0] + bias
 
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -87,10 +100,10 @@ class Classifier(nn.Module):
                 setattr(self, name, buffer.new_empty(state[name].shape))
         self.load_state_dict(state)
         # The kernels check no shapes, so plain torch tries the weights first.
-        side, device = self.size + 2 * self.halo, next(itertools.chain(self.buffers(), self.parameters())).device
-        self(
-            Windows.from_crops(torch.zeros(1, side, side, dtype=torch.uint8, device=device), self.size, "none", "torch")
-        )
+        side = self.size + 2 * self.halo
+        device = next(itertools.chain(self.buffers(), self.parameters())).device
+        blank = torch.zeros(1, side, side, dtype=torch.uint8, device=device)
+        self(Windows.from_crops(blank, self.size, "none", "torch"))
 
 
 class MeanFace(Classifier):

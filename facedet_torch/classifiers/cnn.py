@@ -1,16 +1,19 @@
 """A convolutional network in the style of LeNet."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
+from msgspec import Meta
 from torch import Tensor, nn
 
 from facedet_torch.classifiers.base import centred
 from facedet_torch.classifiers.descent import NeuralNetwork
-from facedet_torch.errors import check_range
+from facedet_torch.settings import between, typed
 from facedet_torch.windows import Windows
+
+Width = Annotated[int, between(1, 1024)]
 
 
 class CNN(NeuralNetwork, name="cnn"):
@@ -20,11 +23,9 @@ class CNN(NeuralNetwork, name="cnn"):
     their work, and the network runs once over the whole pyramid.
     """
 
-    def __init__(self, widths: Sequence[int] = (16, 32, 48), preprocessing: str = "none", **common: Any) -> None:
-        super().__init__(preprocessing=preprocessing, **common)
-        check_range("the number of widths", len(widths), 3, 3)
-        for width in widths:
-            check_range("a width", width, 1, 1024, whole=True)
+    @typed
+    def __init__(self, widths: Annotated[Sequence[Width], Meta(min_length=3, max_length=3)], **common: Any) -> None:
+        super().__init__(**common)
         first, second, dense = widths
         self.layers = nn.Sequential(
             *(nn.Conv2d(1, first, 5), nn.MaxPool2d(2), self.activation()),
@@ -39,13 +40,15 @@ class CNN(NeuralNetwork, name="cnn"):
 
     def _everywhere(self, canvas: Tensor) -> Tensor:
         """Where pooling would skip positions, the layers after it spread their taps instead."""
-        maps, spread = centred(canvas), 1
+        maps = centred(canvas)
+        spread = 1
         for layer in self.layers:
             if isinstance(layer, nn.Conv2d):
                 maps = F.conv2d(maps, layer.weight, layer.bias, dilation=spread)
             elif isinstance(layer, nn.MaxPool2d):
                 maps = torch.maximum(maps[:, :, :-spread], maps[:, :, spread:])
-                maps, spread = torch.maximum(maps[..., :-spread], maps[..., spread:]), 2 * spread
+                maps = torch.maximum(maps[..., :-spread], maps[..., spread:])
+                spread = 2 * spread
             else:
                 maps = layer(maps)
         return maps

@@ -1,13 +1,13 @@
 """What the neural networks share: training by backpropagation."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from facedet_torch.classifiers.base import Classifier, Examples, centred
-from facedet_torch.errors import check_choice, check_range
+from facedet_torch.classifiers.base import Classifier, Epochs, Examples, centred
+from facedet_torch.settings import between, typed
 from facedet_torch.windows import Windows
 
 ACTIVATIONS = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU}
@@ -19,37 +19,38 @@ class NeuralNetwork(Classifier):
     boundary = 0.0
     layers: nn.Sequential
 
+    @typed
     def __init__(
         self,
-        activation: str = "relu",
-        epochs: int = 12,
-        batch: int = 256,
-        learning_rate: float = 3e-3,
-        weight_decay: float = 0.05,
+        activation: Literal["sigmoid", "tanh", "relu"],
+        epochs: Epochs,
+        batch: Annotated[int, between(1, 65_536)],
+        learning_rate: Annotated[float, between(1e-9, 10)],
+        weight_decay: Annotated[float, between(0, 10)],
         **common: Any,
     ) -> None:
         super().__init__(**common)
-        check_choice("activation", activation, ACTIVATIONS)
-        check_range("epochs", epochs, 1, 10_000, whole=True)
-        check_range("batch", batch, 1, 65_536, whole=True)
-        check_range("learning_rate", learning_rate, 1e-9, 10)
-        check_range("weight_decay", weight_decay, 0, 10)
-        self.activation, self.epochs, self.batch = ACTIVATIONS[activation], epochs, batch
-        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.activation = ACTIVATIONS[activation]
+        self.epochs = epochs
+        self.batch = batch
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
 
     def fit(self, examples: Examples) -> None:
-        pixels, labels = examples.windows.pixels()[:, None], examples.is_face.float()
+        pixels = examples.windows.pixels()[:, None]
+        labels = examples.is_face.float()
         self.cpu().apply(lambda layer: getattr(layer, "reset_parameters", lambda: None)())
         self.to(pixels.device).requires_grad_(True)
         optimizer = torch.optim.AdamW(self.parameters(), weight_decay=self.weight_decay)
         epochs = max(1, round(self.epochs * examples.effort))
-        steps, step = epochs * -(-len(labels) // self.batch), 0
+        steps = epochs * -(-len(labels) // self.batch)
+        step = 0
         for _ in range(epochs):
             for batch in examples.batches(self.batch):
                 step += 1
-                optimizer.param_groups[0]["lr"] = self.learning_rate * min(
-                    10 * step / steps, 1.1 * (1 - step / (steps + 1))
-                )
+                warm_up = 10 * step / steps
+                decay = 1.1 * (1 - step / (steps + 1))
+                optimizer.param_groups[0]["lr"] = self.learning_rate * min(warm_up, decay)
                 inputs = centred(pixels[batch])
                 if self.template_preprocessing == "none":
                     inputs = _relit(inputs)

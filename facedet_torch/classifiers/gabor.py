@@ -1,16 +1,16 @@
 """Gabor magnitudes at the eyes."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from facedet_torch.classifiers.base import Classifier, Examples
-from facedet_torch.errors import check_range
-from facedet_torch.ops.filters import ORIENTATIONS, complex_magnitudes, gabor_factors, separable_weights
+from facedet_torch.settings import between, typed
 from facedet_torch.windows import Windows
+from facedet_torch.windows.filters import ORIENTATIONS, complex_magnitudes, gabor_factors, separable_weights
 
 SCALES = 5
 STEP = 3
@@ -28,9 +28,9 @@ class Gabor(Classifier, name="gabor"):
     size = 60
     template: Tensor  # (2, 40)
 
-    def __init__(self, wavelength: float = 4.0, preprocessing: str = "none", **common: Any) -> None:
-        super().__init__(preprocessing, **common)
-        check_range("wavelength", wavelength, 2, 16)
+    @typed
+    def __init__(self, wavelength: Annotated[float, between(2, 16)], **common: Any) -> None:
+        super().__init__(**common)
         self.frequencies = [2 * math.pi / wavelength * 2 ** (-scale / 2) for scale in range(SCALES)]
         for scale, frequency in enumerate(self.frequencies):
             across, down = separable_weights(gabor_factors(frequency))
@@ -58,7 +58,8 @@ class Gabor(Classifier, name="gabor"):
         return windows.dense(self._magnitudes, EYES)
 
     def _magnitudes(self, canvas: Tensor) -> Tensor:
-        canvas, maps = canvas - 128, []
+        canvas = canvas - 128
+        maps = []
         for scale in range(SCALES):
             across, down = self.get_buffer(f"across{scale}"), self.get_buffer(f"down{scale}")
             margin = self.halo + LEFT_EYE - across.shape[-1] // 2

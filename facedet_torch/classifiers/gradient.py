@@ -2,16 +2,19 @@
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import torch
+from msgspec import Meta
 from torch import Tensor
 
 from facedet_torch.classifiers.base import Classifier, Examples
-from facedet_torch.errors import check_range
+from facedet_torch.settings import between, typed
 from facedet_torch.windows import Windows
 
-HORIZONTAL, VERTICAL = 0.0, math.pi / 2
+HORIZONTAL = 0.0
+VERTICAL = math.pi / 2
 # The left half of the face on the 20 × 20 grid: rows, columns, direction, weight.
 STROKES = {
     "brow": (range(1, 3), range(2, 8), HORIZONTAL, 1.0),
@@ -32,13 +35,15 @@ class Gradient(Classifier, name="gradient"):
     cells: Tensor
     strokes: Tensor
 
-    def __init__(self, blocks: tuple[int, ...] = (5,), contrasts: tuple[float, ...] = (16.0,), **common: Any) -> None:
+    @typed
+    def __init__(
+        self,
+        blocks: Annotated[Sequence[Annotated[int, between(2, 7)]], Meta(min_length=1, max_length=30)],
+        contrasts: Annotated[Sequence[Annotated[float, between(0.01, 1000)]], Meta(min_length=1, max_length=30)],
+        **common: Any,
+    ) -> None:
         super().__init__(**common)
         self.choices = list(itertools.product(blocks, contrasts))
-        check_range("the number of blocks and contrasts to try", len(self.choices), 1, 1000)
-        for side, contrast in self.choices:
-            check_range("blocks", side, 2, 7, whole=True)
-            check_range("contrast", contrast, 0.01, 1000)
         drawn = torch.tensor(
             [
                 (row, column, math.cos(2 * angle), math.sin(2 * angle), weight)

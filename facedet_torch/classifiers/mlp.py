@@ -2,23 +2,23 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from torch import Tensor, nn
 
 from facedet_torch.classifiers.descent import NeuralNetwork
-from facedet_torch.errors import check_range
+from facedet_torch.settings import between, typed
 
 
 class MLP(NeuralNetwork, name="mlp"):
     """Fully connected layers of the `hidden` widths, over the preprocessed pixels."""
 
-    def __init__(self, hidden: Sequence[int] = (96, 32), **common: Any) -> None:
+    @typed
+    def __init__(self, hidden: Sequence[Annotated[int, between(1, 4096)]], **common: Any) -> None:
         super().__init__(**common)
-        check_range("the number of hidden layers", len(hidden), 0, 100)
-        widths, self.layers = [self.size**2, *hidden], nn.Sequential(nn.Flatten())
+        widths = [self.size**2, *hidden]
+        self.layers = nn.Sequential(nn.Flatten())
         for inputs, outputs in itertools.pairwise(widths):
-            check_range("a hidden width", outputs, 1, 4096, whole=True)
             self.layers.extend([nn.Linear(inputs, outputs), self.activation()])
         self.layers.append(nn.Linear(widths[-1], 1))
 

@@ -1,12 +1,13 @@
 """Distance from the space of eigenfaces (Sirovich and Kirby)."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from msgspec import Meta
 from torch import Tensor
 
 from facedet_torch.classifiers.base import Examples, MeanFace
-from facedet_torch.errors import check_range
+from facedet_torch.settings import between, typed
 from facedet_torch.windows import Windows
 
 
@@ -18,11 +19,11 @@ class PCA(MeanFace, name="pca"):
 
     eigenfaces: Tensor
 
-    def __init__(self, components: float = 1, **common: Any) -> None:
+    @typed
+    def __init__(
+        self, components: Annotated[int, between(0, 400)] | Annotated[float, Meta(gt=0, lt=1)], **common: Any
+    ) -> None:
         super().__init__(**common)
-        is_share = isinstance(components, float) and 0 < components < 1
-        if not is_share:
-            check_range("components, unless a share below 1,", components, 0, self.size**2, whole=True)
         self.components = components
         self.register_buffer("eigenfaces", torch.zeros(0, self.size, self.size))
 

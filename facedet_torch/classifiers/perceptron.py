@@ -1,13 +1,13 @@
 """Rosenblatt's perceptron."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from facedet_torch.classifiers.base import Classifier, Examples, centred
-from facedet_torch.errors import check_range
+from facedet_torch.classifiers.base import Classifier, Epochs, Examples, centred
+from facedet_torch.settings import between, typed
 from facedet_torch.windows import Windows
 
 
@@ -20,20 +20,28 @@ class Perceptron(Classifier, name="perceptron"):
     boundary = 0.0
     weights: Tensor  # for each pixel, then the bias
 
+    @typed
     def __init__(
-        self, rate: float = 1.0, epochs: int = 4, batch: int = 16, average: bool = True, **common: Any
+        self,
+        rate: Annotated[float, between(1e-9, 1e6)],
+        epochs: Epochs,
+        batch: Annotated[int, between(1, 1024)],
+        average: bool,
+        **common: Any,
     ) -> None:
         super().__init__(**common)
-        check_range("rate", rate, 1e-9, 1e6)
-        check_range("epochs", epochs, 1, 10_000, whole=True)
-        check_range("batch", batch, 1, 1024, whole=True)
-        self.rate, self.epochs, self.batch, self.average = rate, epochs, batch, average
+        self.rate = rate
+        self.epochs = epochs
+        self.batch = batch
+        self.average = average
         self.register_buffer("weights", torch.zeros(self.size**2 + 1))
 
     def fit(self, examples: Examples) -> None:
         patterns = F.pad(centred(examples.windows.pixels()).flatten(1), (0, 1), value=1)
         patterns *= (2 * examples.is_face - 1)[:, None]  # so that a mistake is w·x ≤ 0 in either class
-        weights, total, steps = torch.zeros_like(self.weights), torch.zeros_like(self.weights), 0
+        weights = torch.zeros_like(self.weights)
+        total = torch.zeros_like(self.weights)
+        steps = 0
         for _ in range(self.epochs):
             for batch in examples.batches(self.batch):
                 x = patterns[batch]

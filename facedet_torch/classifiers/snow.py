@@ -1,13 +1,13 @@
 """The Sparse Network of Winnows (Roth, Yang and Ahuja)."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from facedet_torch.classifiers.base import Classifier, Examples
-from facedet_torch.errors import check_range
+from facedet_torch.classifiers.base import Classifier, Epochs, Examples
+from facedet_torch.settings import between, typed
 from facedet_torch.windows import Windows
 
 
@@ -22,32 +22,34 @@ class SNoW(Classifier, name="snow"):
     boundary = 0.0
     weights: Tensor  # (positions · levels, 2): face, non-face. Zero is no link.
 
+    @typed
     def __init__(
         self,
-        levels: int = 256,
-        alpha: float = 1.35,
-        beta: float = 0.8,
-        theta: float = 4.0,
-        epochs: int = 4,
-        batch: int = 32,
-        average: bool = False,
+        levels: Annotated[int, between(2, 256)],
+        alpha: Annotated[float, between(1, 10)],
+        beta: Annotated[float, between(0.01, 1)],
+        theta: Annotated[float, between(1e-3, 1e3)],
+        epochs: Epochs,
+        batch: Annotated[int, between(1, 1024)],
+        average: bool,
         **common: Any,
     ) -> None:
         super().__init__(**common)
-        check_range("levels", levels, 2, 256, whole=True)
-        check_range("alpha", alpha, 1, 10)
-        check_range("beta", beta, 0.01, 1)
-        check_range("theta", theta, 1e-3, 1e3)
-        check_range("epochs", epochs, 1, 10_000, whole=True)
-        check_range("batch", batch, 1, 1024, whole=True)
-        self.levels, self.alpha, self.beta, self.theta = levels, alpha, beta, theta
-        self.epochs, self.batch, self.average = epochs, batch, average
+        self.levels = levels
+        self.alpha = alpha
+        self.beta = beta
+        self.theta = theta
+        self.epochs = epochs
+        self.batch = batch
+        self.average = average
         self.register_buffer("weights", torch.zeros(self.size**2 * levels, 2))
 
     def fit(self, examples: Examples) -> None:
-        pixels = examples.windows.levels().flatten(1)
+        pixels = examples.windows.quantized().flatten(1)
         positions = self.levels * torch.arange(self.size**2, device=pixels.device)
-        weights, total, steps = torch.zeros_like(self.weights), torch.zeros_like(self.weights), 0
+        weights = torch.zeros_like(self.weights)
+        total = torch.zeros_like(self.weights)
+        steps = 0
         pixels = (pixels.short() * (self.levels / 256)).to(torch.uint8)
         for _ in range(self.epochs):
             self.weights = weights

@@ -2,16 +2,17 @@
 
 import math
 import warnings
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from facedet_torch.classifiers.base import Classifier, Examples, centred
-from facedet_torch.errors import InputError, check_choice, check_range
-from facedet_torch.ops.filters import HOG_BINS, HOG_HALO, oriented_gradients
+from facedet_torch.errors import InputError
+from facedet_torch.settings import between, typed
 from facedet_torch.windows import Windows
+from facedet_torch.windows.filters import HOG_BINS, HOG_HALO, oriented_gradients
 
 CELLS = 10  # of HOG, a side: 6 px each, which is two steps of the scan
 HARD = 1e6  # the penalty that stands for a hard margin
@@ -30,25 +31,24 @@ class SVM(Classifier, name="svm"):
     alphas: Tensor
     bias: Tensor
 
+    @typed
     def __init__(
         self,
-        features: str = "hog",
-        kernel: str = "linear",
-        penalty: float | None = 0.05,
-        gamma: float = 0.01,
-        degree: int = 2,
-        kernel_windows: int = 8000,
+        features: Literal["pixels", "hog"],
+        kernel: Literal["linear", "polynomial", "rbf"],
+        penalty: Annotated[float, between(1e-9, HARD)] | None,
+        gamma: Annotated[float, between(1e-9, 1e3)],
+        degree: Annotated[int, between(1, 10)],
+        kernel_windows: Annotated[int, between(2, 10**6)],
         **common: Any,
     ) -> None:
         super().__init__(**common)
-        check_choice("features", features, ["pixels", "hog"])
-        check_choice("kernel", kernel, ["linear", "polynomial", "rbf"])
-        check_range("penalty", 1 if penalty is None else penalty, 1e-9, HARD)
-        check_range("gamma", gamma, 1e-9, 1e3)
-        check_range("degree", degree, 1, 10, whole=True)
-        check_range("kernel_windows", kernel_windows, 2, 1e6, whole=True)
-        self.uses_hog, self.kernel, self.penalty = features == "hog", kernel, penalty
-        self.gamma, self.degree, self.kernel_windows = gamma, degree, kernel_windows
+        self.uses_hog = features == "hog"
+        self.kernel = kernel
+        self.penalty = penalty
+        self.gamma = gamma
+        self.degree = degree
+        self.kernel_windows = kernel_windows
         if self.uses_hog:
             self.size, self.halo = 60, HOG_HALO
         self.register_buffer("vectors", torch.zeros(0, CELLS * CELLS * HOG_BINS if self.uses_hog else self.size**2))
@@ -61,11 +61,12 @@ class SVM(Classifier, name="svm"):
 
         is_fast = self.kernel == "linear" and self.penalty is not None
         chosen = torch.cat(examples.batches(2**30))[: None if is_fast else self.kernel_windows]
-        x, y = self.describe(examples.windows[chosen]).cpu().numpy(), examples.is_face[chosen].cpu().numpy()
+        x = self.describe(examples.windows[chosen]).cpu().numpy()
+        y = examples.is_face[chosen].cpu().numpy()
         if is_fast:
             solver = LinearSVC(C=self.penalty, loss="hinge", tol=0.1, intercept_scaling=5, random_state=0)
         else:
-            kernel = self.kernel.removesuffix("nomial")
+            kernel = "poly" if self.kernel == "polynomial" else self.kernel
             solver = SVC(
                 C=self.penalty or HARD,
                 kernel=kernel,
@@ -79,8 +80,10 @@ class SVM(Classifier, name="svm"):
             solver.fit(x, y)
         if self.penalty is None and solver.score(x, y) < 1:
             raise InputError("no hard margin separates these windows; give svm a penalty, or another kernel")
-        parts = (solver.coef_, [1.0]) if self.kernel == "linear" else (solver.support_vectors_, solver.dual_coef_[0])
-        self.vectors, self.alphas, self.bias = (self.bias.new_tensor(part) for part in (*parts, solver.intercept_[0]))
+        is_linear = self.kernel == "linear"
+        self.vectors = self.bias.new_tensor(solver.coef_ if is_linear else solver.support_vectors_)
+        self.alphas = self.bias.new_tensor([1.0] if is_linear else solver.dual_coef_[0])
+        self.bias = self.bias.new_tensor(solver.intercept_[0])
 
     def describe(self, windows: Windows) -> Tensor:
         """(N, D): the feature vectors of training crops."""
@@ -116,7 +119,8 @@ class SVM(Classifier, name="svm"):
         weights = self.alphas @ self.vectors
         if not self.uses_hog:
             return {"weighted sum of support vectors": weights.view(self.size, self.size)}
-        x, angle = torch.arange(-5.5, 6), (torch.arange(HOG_BINS) + 0.5) * 2 * math.pi / HOG_BINS
+        x = torch.arange(-5.5, 6)
+        angle = (torch.arange(HOG_BINS) + 0.5) * 2 * math.pi / HOG_BINS
         strokes = (-((x * angle.cos()[:, None, None] + x[:, None] * angle.sin()[:, None, None]) ** 2)).exp()
         drawn = torch.einsum("rcb,byx->rycx", weights.cpu().view(CELLS, CELLS, HOG_BINS).relu() ** 2, strokes)
         return {"edges that vote for a face": drawn.reshape(120, 120).sqrt()}
@@ -124,8 +128,7 @@ class SVM(Classifier, name="svm"):
 
 def _slide(cells: Tensor, weights: Tensor) -> Tensor:
     """conv2d(cells, weights, dilation=2). One output channel would idle the vector units, so each row is its own."""
-    rows = F.conv2d(
-        cells, weights.transpose(0, 2).contiguous(memory_format=torch.channels_last), dilation=2
-    ).contiguous()
+    by_row = weights.transpose(0, 2).contiguous(memory_format=torch.channels_last)
+    rows = F.conv2d(cells, by_row, dilation=2).contiguous()
     height = rows.shape[2] - 2 * (CELLS - 1)
     return torch.stack([rows[:, y, 2 * y : 2 * y + height] for y in range(CELLS)]).sum(0)[None]

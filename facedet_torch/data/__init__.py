@@ -18,6 +18,7 @@ from facedet_torch.structures import Dataset
 class Layout(NamedTuple):
     load: Callable[..., Dataset]  # from a `Folder`, and options by name
     telltales: tuple[str, ...] = ()  # patterns of file names, in lower case
+    confirm: Callable[[Folder], bool] = lambda _: True  # where a name is not enough
 
 
 # A folder has the first layout with a telltale that some file's name fits.
@@ -32,7 +33,7 @@ LAYOUTS = {
     "ar": Layout(ar.load, ("[mwf]-[0-9]*-[0-9]*.raw", "[mwf]-[0-9]*-[0-9]*.pts")),
     "xm2vts": Layout(xm2vts.load, ("[0-9][0-9][0-9]_[0-9]_[0-9].p[ot]s",)),
     "csv": Layout(csv.load, ("*.csv", "*.tsv")),
-    "voc": Layout(voc.load, ("*.xml",)),
+    "voc": Layout(voc.load, ("*.xml",), voc.is_in),
     "yolo": Layout(yolo.load, ("classes.txt",)),
     "coco": Layout(coco.load, ("*.json",)),
     "negatives": Layout(negatives.load),
@@ -77,8 +78,7 @@ def open_dataset(path: str | os.PathLike, format: str | None = None, **options: 
 def _recognise(folder: Folder) -> str:
     if not (names := [path.name.lower() for path in folder.files]):
         raise InputError(f"{folder.root} is empty")
-    fitting = (
-        name for name, layout in LAYOUTS.items() if any(fnmatch.filter(names, sign) for sign in layout.telltales)
-    )
-    format = next(fitting, FALLBACK)
-    return "ar" if format == "csv" and any(map(ar.STEM.match, names)) else format
+    for format, layout in LAYOUTS.items():
+        if any(fnmatch.filter(names, telltale) for telltale in layout.telltales) and layout.confirm(folder):
+            return "ar" if format == "csv" and any(map(ar.STEM.match, names)) else format
+    return FALLBACK

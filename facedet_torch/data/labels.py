@@ -21,7 +21,7 @@ from facedet_torch.structures import PAGE_MARK, Sample
 YES = {"1", "1.0", "1,0", "x", "y", "yes", "true", "ja", "wahr", "oui", "vrai"}
 NO = {"0", "0.0", "0,0", "", "-", "n", "no", "false", "nein", "falsch", "non", "faux", "n/a", "na", "nan", "none"}
 FACE = re.compile(r"(human[ _-]?)?faces?", re.IGNORECASE)
-MENTIONS_FACE = re.compile(r"(?<![a-z])faces?(?![a-z])", re.IGNORECASE)
+MENTIONS_FACE = re.compile("(?<!sur)(?<!inter)(?<!type)face", re.IGNORECASE)
 LARGEST_SHARE = 1.5  # coordinates that all stay below this are shares of the image, not pixels
 LEAST_INSIDE = 0.1  # of a box's area
 
@@ -185,10 +185,13 @@ def face_classes(used: Collection[str], chosen: Any, where: object, listed: Coll
             check_choice("class", name, sorted(known))
         return wanted
     faces = set(filter(FACE.fullmatch, known))
-    other_faces = any(map(MENTIONS_FACE.search, set(used) - faces))
-    if len(set(used)) > 1 and (other_faces or not faces):
-        raise ambiguous_classes(used, where)
-    return set(used) if other_faces or not faces else faces
+    others = set(used) - faces
+    is_clear = not faces.isdisjoint(used) and not any(map(MENTIONS_FACE.search, others))
+    if is_clear or not others:
+        return faces
+    if len(faces | others) > 1:
+        raise ambiguous_classes(faces | others, where)
+    return others
 
 
 def ambiguous_classes(names: Collection[str], where: object) -> InputError:

@@ -59,7 +59,8 @@ def with_occlusion(faces: Dataset, kind: str) -> Dataset:
 
 
 def _occlude(sample: Sample, kind: str) -> Tensor:
-    image, draw = _grey_picture(sample), random.Random(sample.name)
+    image = _grey_picture(sample)
+    draw = random.Random(sample.name)
     pen = ImageDraw.Draw(image)
     left, right = (complex(*eye) for eye in sample.eyes[0].tolist())
 
@@ -68,12 +69,14 @@ def _occlude(sample: Sample, kind: str) -> Tensor:
         pen.polygon([(point.real, point.imag) for point in left + points * (right - left)], fill=shade)
 
     if kind == "sunglasses":
-        angles, shade = np.linspace(0, 2 * np.pi, 24), draw.randint(10, 40)
+        angles = np.linspace(0, 2 * np.pi, 24)
+        shade = draw.randint(10, 40)
         for eye in (0, 1):
             shape(eye + 0.06j + 0.42 * np.cos(angles) + 0.3j * np.sin(angles), shade)
         shape(np.array([-0.6 - 0.14j, 1.6 - 0.14j, 1.6 - 0.05j, -0.6 - 0.05j]), shade)
     else:
-        across, shade = np.linspace(-0.7, 1.7, 12), draw.randint(40, 190)
+        across = np.linspace(-0.7, 1.7, 12)
+        shade = draw.randint(40, 190)
         for fold in range(6):
             edge = across + 1j * (0.75 + 0.18 * fold + 0.08 * (across - 0.5) ** 2)
             shape(np.append(edge, [1.7 + 3j, -0.7 + 3j]), shade + draw.randint(-18, 18))

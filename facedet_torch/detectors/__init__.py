@@ -1,21 +1,27 @@
 """Detectors, and `load`, which finds one by name or path."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from facedet_torch.detectors import store
-from facedet_torch.detectors.base import Detector
-from facedet_torch.detectors.peers import PEERS
-from facedet_torch.detectors.sliding import SlidingWindow
+from facedet_torch.classifiers.sliding import SlidingWindow
+from facedet_torch.detector import Detector
+from facedet_torch.detectors import peers, store
 from facedet_torch.devices import choose_device
 from facedet_torch.errors import InputError, check_choice
-from facedet_torch.kernels import BACKENDS
-from facedet_torch.ops.preprocessing import PREPROCESSINGS
+from facedet_torch.jit import BackendName
+from facedet_torch.settings import checked
 
-__all__ = ["PEERS", "Detector", "SlidingWindow", "load", "shipped"]
-
+# Detectors with no model file of ours, by name. Each is built from `peers_root`, which may be None.
+PEERS: dict[str, Callable[[Any], Detector]] = {
+    "yunet": peers.YuNet,
+    "haar": peers.Haar,
+    "hog": peers.HOG,
+    "mtcnn": peers.MTCNN,
+}
 WEIGHTS = Path(__file__).parent.parent / "weights"
 
 
@@ -31,21 +37,35 @@ def load(
     backend: str = "auto",
     peers_root: str | os.PathLike | None = None,
 ) -> Detector:
-    """A trained detector, by the name of a shipped model or a peer, or the path of a model file."""
-    check_choice("backend", backend, BACKENDS)
-    target, models = choose_device(device), shipped()
+    """Load a trained detector.
+
+    Args:
+        model: The name of a shipped model or of a peer, or the path of a model file.
+        device: "auto" (CUDA if there is a GPU, else the CPU), "cpu", "cuda", "cuda:N" or "mps".
+        preprocessing: For a window classifier, how windows are scanned: "none", "plane", "equalize" or "both".
+        backend: "fused" (Numba or Triton), "torch", or "auto", which is fused wherever that can run.
+        peers_root: The folder with YuNet's file.
+
+    Returns:
+        The detector, in evaluation mode and on that device.
+
+    Raises:
+        InputError: The model is unknown or broken, or the device is absent.
+    """
+    checked("backend", backend, BackendName)
+    target = choose_device(device)
+    models = shipped()
     if isinstance(model, str) and model.isidentifier() and not Path(model).is_file():
         check_choice("model", model, [*models, *PEERS])
     # Building layers draws from the caller's generator, and tensors made in inference mode have no versions.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         if isinstance(model, str) and model in PEERS:
-            detector: Detector = PEERS[model](peers_root)
+            detector = PEERS[model](peers_root)
         else:
             detector = store.read(models.get(str(model)) or Path(model).expanduser())
         detector.eval().requires_grad_(False).to(target)
-    detector.backend = backend  # type: ignore[assignment]
+    detector.backend = backend
     if preprocessing is not None:
-        check_choice("preprocessing", preprocessing, PREPROCESSINGS)
         if not isinstance(detector, SlidingWindow):
             raise InputError(f"{detector.name} scans no windows, so it takes no preprocessing")
         detector.scan_with(preprocessing)

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facedet_torch.detectors.base import Detector, Search
+from facedet_torch.boxes import longer_side
+from facedet_torch.detector import Detector, Search
 from facedet_torch.errors import InputError, require
 from facedet_torch.images import to_grey, to_rgb
 from facedet_torch.structures import Detections
@@ -24,7 +25,8 @@ class Peer(Detector):
 
     def __init__(self, root: str | os.PathLike | None = None) -> None:
         super().__init__()
-        self.root, self._local = root, threading.local()
+        self.root = root
+        self._local = threading.local()
         self.engine()  # so that a missing library or file is told at once
 
     @classmethod
@@ -45,25 +47,26 @@ class Peer(Detector):
         raise NotImplementedError
 
     def detect(self, images: Sequence[Tensor], search: Search) -> list[Detections]:
-        results = []
-        for pixels in images:
-            boxes, scores, points = (
-                None if part is None else torch.from_numpy(np.array(part, np.float32))
-                for part in self.find(pixels.cpu(), search)
-            )
-            assert boxes is not None and scores is not None
-            boxes = boxes.view(-1, 4)
-            size = (boxes[:, 2:] - boxes[:, :2]).amax(1)
-            boxes = boxes.clamp(min=0).minimum(torch.tensor(pixels.shape[:0:-1] * 2))
-            found = Detections(boxes, scores.flatten(), None if points is None else points.view(-1, 5, 2))
-            found = found[
-                (found.scores > search.threshold) & (size >= (search.min_size or 0)) & (size <= search.max_size)
-            ]
-            results.append(found[found.scores.argsort(descending=True, stable=True)[: search.max_faces]])
-        return results
+        return [self._detect(pixels.cpu(), search) for pixels in images]
+
+    def _detect(self, pixels: Tensor, search: Search) -> Detections:
+        boxes, scores, points = self.find(pixels, search)
+        boxes = _tensor(boxes).view(-1, 4)
+        size = longer_side(boxes)
+        _, height, width = pixels.shape
+        clipped = boxes.clamp(min=0).minimum(torch.tensor([width, height, width, height]))
+        found = Detections(
+            clipped, _tensor(scores).flatten(), None if points is None else _tensor(points).view(-1, 5, 2)
+        )
+        found = found[(found.scores > search.threshold) & (size >= (search.min_size or 0)) & (size <= search.max_size)]
+        return found[found.scores.argsort(descending=True, stable=True)[: search.max_faces]]
 
     def __reduce__(self) -> tuple:
         return type(self), (self.root,), {"threshold": self.threshold}
+
+
+def _tensor(values: Any) -> Tensor:
+    return torch.from_numpy(np.array(values, np.float32))
 
 
 def _interleaved(pixels: Tensor) -> np.ndarray:
@@ -110,7 +113,8 @@ class Haar(Peer):
         return library.CascadeClassifier(library.data.haarcascades + "haarcascade_frontalface_default.xml")
 
     def find(self, pixels: Tensor, search: Search) -> tuple[Any, Any, Any]:
-        smallest, neighbours = (round(search.min_size or 24),) * 2, int(min(max(search.threshold, 1), 1e6))
+        smallest = (round(search.min_size or 24),) * 2
+        neighbours = int(min(max(search.threshold, 1), 1e6))
         boxes, votes = self.engine().detectMultiScale2(to_grey(pixels).numpy(), 1.1, neighbours, minSize=smallest)
         return _corners(boxes), votes, None
 
@@ -118,7 +122,10 @@ class Haar(Peer):
 class HOG(Peer):
     """dlib's detector, whose window is 80 px. The image is doubled once, unless min_size is that or more."""
 
-    name, module, threshold, lowest_threshold = "hog", "dlib", 0.0, -0.8
+    name = "hog"
+    module = "dlib"
+    threshold = 0.0
+    lowest_threshold = -0.8
 
     def build(self, library: Any) -> Any:
         return library.get_frontal_face_detector()
@@ -142,11 +149,9 @@ class MTCNN(Peer):
 
     def find(self, pixels: Tensor, search: Search) -> tuple[Any, Any, Any]:
         network = self.engine()
-        network.thresholds, network.min_face_size = ([0.6, 0.7, max(search.threshold, 0.0)], search.min_size or 20)
+        network.thresholds = [0.6, 0.7, max(search.threshold, 0.0)]
+        network.min_face_size = search.min_size or 20
         if min(pixels.shape[1:]) < network.min_face_size:
             return [], [], []
         found = network.detect(_interleaved(pixels), landmarks=True)
         return ([], [], []) if found[0] is None else found
-
-
-PEERS: dict[str, type[Peer]] = {peer.name: peer for peer in (YuNet, Haar, HOG, MTCNN)}

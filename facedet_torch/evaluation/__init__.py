@@ -1,1 +1,1 @@
-"""Protocols: scores or detections and the truth in, numbers out."""
+"""A folder for each protocol, with its metrics, its run and its report; and what they share."""

@@ -1,6 +1,6 @@
 """Rows of `results.csv`, and the intervals that go with rates."""
 
-import math
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -12,12 +12,13 @@ class Result(NamedTuple):
     value: float
 
 
-def wilson(rate: float, count: int, z: float = 1.96) -> tuple[float, float]:
+@lru_cache(maxsize=4096)  # curves meet the same rates over and over
+def wilson(rate: float, count: int) -> tuple[float, float]:
     """The 95% Wilson interval of a rate among `count` independent trials."""
-    centre = rate + z * z / (2 * count)
-    reach = z * math.sqrt(rate * (1 - rate) / count + z * z / (4 * count * count))
-    scale = 1 + z * z / count
-    return max(0.0, (centre - reach) / scale), min(1.0, (centre + reach) / scale)
+    from scipy.stats import binomtest
+
+    low, high = binomtest(round(rate * count), count).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def with_interval(result: Result, interval: tuple[float, float]) -> list[Result]:

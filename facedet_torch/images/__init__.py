@@ -11,9 +11,10 @@ from torch import Tensor
 
 from facedet_torch.errors import InputError
 from facedet_torch.images.documents import Page, pages
-from facedet_torch.images.formats import pillow, raw
+from facedet_torch.images.formats import pillow
 from facedet_torch.images.geometry import check_size
 from facedet_torch.images.pixels import from_array, from_tensor, to_grey, to_pillow, to_rgb, to_uint8
+from facedet_torch.rows import RAW_SUFFIXES
 from facedet_torch.structures import Sample
 
 __all__ = ["Page", "check_size", "pages", "to_grey", "to_pillow", "to_rgb", "to_uint8"]
@@ -25,7 +26,7 @@ ImageLike = str | os.PathLike | Image.Image | np.ndarray | Tensor
 SUFFIXES = {
     *(".jpg", ".jpeg", ".png", ".tif", ".tiff", ".gif", ".webp", ".avif", ".bmp"),
     *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".j2k", ".heic", ".heif", ".jxl", ".pdf"),
-    *raw.SUFFIXES,
+    *RAW_SUFFIXES,
 }
 
 

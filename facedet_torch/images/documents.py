@@ -63,9 +63,11 @@ class Page:
         with _reading(self.path):
             check_size(*self.size)
             try:
-                array, damage = self.picture.decode(factor), None
+                array = self.picture.decode(factor)
+                damage = None
             except DamagedError as error:
-                array, damage = error.rest, str(error)
+                array = error.rest
+                damage = str(error)
             if not array.size:
                 raise InputError("the page has no pixels")
             return Reading(from_array(stretch(array, self.picture.aspect)), damage)

@@ -1,5 +1,6 @@
 """From a picture as it is stored to the picture as it is shown: its orientation, and its pixels' shape."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from facedet_torch.errors import InputError
 MAX_PIXELS = 1_000_000_000
 ORIENTATION_TAG = 274
 SQUARE = 1.02  # a pixel whose sides are within this ratio is square
-MOST_STRETCH = 5  # past this ratio, the file's numbers are nonsense
+MOST_STRETCH = 3  # past this ratio, the file's numbers are nonsense
+PLACEHOLDER_DPI = 72  # what programs write where they do not know
 
 Size = tuple[int, int]  # width and height
 
@@ -53,7 +55,7 @@ def check_size(width: int, height: int) -> None:
 
 def pixel_aspect(across: float, down: float) -> float:
     """A pixel's width over its height, from the pixels in a unit of length each way."""
-    if not (across > 0 and down > 0):
+    if not (0 < across < math.inf and 0 < down < math.inf) or PLACEHOLDER_DPI in (round(across), round(down)):
         return 1.0
     aspect = float(down / across)
     return aspect if SQUARE < max(aspect, 1 / aspect) <= MOST_STRETCH else 1.0

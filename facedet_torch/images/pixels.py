@@ -6,8 +6,8 @@ from PIL import Image
 from torch import Tensor
 
 from facedet_torch.errors import InputError
+from facedet_torch.images.depth import bands, to_eight_bits
 from facedet_torch.images.geometry import check_size
-from facedet_torch.images.levels import bands, to_eight_bits
 
 LUMA = 19595, 38470, 7471  # of 65536, for red, green and blue
 

@@ -20,8 +20,8 @@ import facedet_torch as fd
 from facedet_torch.archive.exporters import sheet
 from facedet_torch.archive.exporters.crops import UPRIGHT, aligned_crop
 from facedet_torch.archive.journal import Journal
+from facedet_torch.boxes import iou
 from facedet_torch.data import open_dataset
-from facedet_torch.ops.boxes import iou
 
 
 def box(row):

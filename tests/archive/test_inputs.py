@@ -30,7 +30,13 @@ def test_a_folder_is_excluded(scans, pattern):
 def test_patterns_fit_whole_paths_and_listed_files(scans):
     assert names(["scans"], ["scans/private/*"]) == names(["scans"], [f"{scans}/private/*"]) == "aPd"
     listed = [f"scans/{name}" for name in TREE]
-    assert names(listed, ["private/*"]) == names(listed, ["private"]) == "aP"
+    assert (
+        names(listed, ["private/*"])
+        == names(listed, ["private"])
+        == names(listed, ["scans/private", "x/private"])
+        == "aP"
+    )
+    assert names(["Mu\u0308ller/a.jpg"], ["Müller"]) == ""
 
 
 def test_sidecars_are_counted_unless_asked_for(scans):

@@ -180,3 +180,9 @@ def test_any_history_leaves_one_row_a_page(command, monkeypatch):
     monkeypatch.setattr(supervisor, "TICK", 0)
     monkeypatch.setattr(Archive, "run", staticmethod(command))
     run_state_machine_as_test(Archive, settings=settings(stateful_step_count=40, max_examples=80))
+
+
+def test_a_scan_whose_name_ends_like_an_exports_is_scanned(detect, photos, portrait):
+    portrait.save(photos(0) / "scan-202401151230.jpg")
+    for _ in range(2):
+        assert detect("--crops", "photos", "--sheet", "photos")[0] == 0 and len(rows()) == 1

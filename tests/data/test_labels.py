@@ -17,7 +17,7 @@ from facedet_torch import InputError
 from facedet_torch.archive.exporters import FORMATS
 from facedet_torch.archive.exporters.base import Record
 from facedet_torch.data import matching, open_dataset
-from facedet_torch.evaluation.saved import read_detections
+from facedet_torch.evaluation.unconstrained.saved import read_detections
 from facedet_torch.rows import json_line, make_row
 
 HEADER = "image,x1,y1,x2,y2"
@@ -85,7 +85,10 @@ def test_labels_on_pixels_that_are_not_square_are_stretched(write):
         ({"a.csv": f"{HEADER}\na.jpg,1,2,9,9\na.png,1,2,9,9"}, "line 3: no image a.png"),
         ({"a.txt": YOLO_BOX, "b.txt": YOLO_BOX}, "b.txt: no image b"),
         ({"a.txt": "0 10 5 20 25"}, "as shares of the image"),
-        ({"a.txt": "0 .1 .1 .2 .1 .3 .2 .3 .5 .2 .6 .1 .6 .1 .3"}, "a polygon, or a box with five points"),
+        ({"a.txt": "0 .5 .5 .2 .2 .45 .45 .55 .45"}, "a polygon, or a box with points"),
+        ({"a.json": coco().replace('"face"}', '"0"}, {"id": 0, "name": "faces"}')}, "which of 0, faces"),
+        ({"a.csv": f"{HEADER},class\na.jpg,1,2,9,9,Face\na.jpg,1,2,9,9,MaskedFace"}, "classes"),
+        ({"a.csv": f"{HEADER},class\na.jpg,1,2,9,9,head\na.jpg,1,2,9,9,car"}, "classes"),
     ],
 )
 def test_what_cannot_be_right_is_an_error(write, files, message):
@@ -111,12 +114,15 @@ def test_a_missing_folder_is_not_taken_for_another(write):
     [
         ("labels/valid/a.txt", "images/val/a.jpg"),
         ("b.jpg.txt", "b.jpg"),
+        ("b.tif.txt", "b.tif.jpg"),
         ("labels/Müller.txt", unicodedata.normalize("NFD", "images/Müller.JPG")),
         ("train/labels/a.rf.1.txt", "train/images/a.rf.1.jpg"),
     ],
 )
 def test_yolo_labels_find_their_images(write, label, image):
-    assert boxes_of(write({label: YOLO_BOX, image: None, "README.txt": "By us"})) == {image: [BOX]}
+    assert boxes_of(write({label: YOLO_BOX, image: None, "notes.txt": "2019 1200 scans", "meta.xml": "<dc/>"})) == {
+        image: [BOX]
+    }
 
 
 def test_yolo_labels_of_an_unknown_split_are_an_error(write):
@@ -129,6 +135,7 @@ def test_yolo_labels_of_an_unknown_split_are_an_error(write):
     [
         "0 .1 .1 .3 .1 .3 .6 .1 .6",
         "0 .1 .1 .3 .3 .2 .6",
+        "0 .1 .1 .2 .1 .3 .2 .3 .5 .2 .6 .1 .6 .1 .3",
         f"{YOLO_BOX} .15 .3 .25 .3 .2 .4 .16 .5 .24 .5",
         f"{YOLO_BOX} 0.9",
     ],
@@ -147,6 +154,20 @@ def test_excels_encodings(write, encoding, separator):
     names = ["Müller.jpg", "São João.jpg", "a+AGE-.jpg"]
     text = "\r\n".join([HEADER, *(f"{name},10,5,30,30" for name in names)]).replace(",", separator)
     assert boxes_of(write({"a.csv": text.encode(encoding)} | dict.fromkeys(names))) == dict.fromkeys(names, [BOX])
+
+
+@pytest.mark.parametrize(
+    "name", ["Françoise", "Niño", "Hélène", "père", "Straße", "Zoë", "Città", "Åsa", "Søren", "José", "Müller", "œuvre"]
+)
+def test_one_accent_in_windows_1252(write, name):
+    labels = f"{HEADER}\r\n{name}.jpg,10,5,30,30\r\n".encode("cp1252")
+    assert boxes_of(write({"a.csv": labels, f"{name}.jpg": None})) == {f"{name}.jpg": [BOX]}
+
+
+def test_a_copied_voc_set_uses_its_own_images(write, tmp_path):
+    labels = voc("a.jpg").replace("<object>", f"<path>{tmp_path}/first/a.jpg</path><object>")
+    write({"first/a.jpg": None, "copy/JPEGImages/a.jpg": None, "copy/Annotations/a.xml": labels})
+    assert boxes_of(tmp_path / "copy") == {"JPEGImages/a.jpg": [BOX]}
 
 
 def test_voc_in_its_declared_encoding(write):

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from facedet_torch import InputError
+from facedet_torch.classifiers.training.alignment import face_crops
 from facedet_torch.data import open_dataset
 from facedet_torch.data.demo import open_demo
 from facedet_torch.data.staging import place_in_scenes
 from facedet_torch.images import sample_pixels, to_grey
-from facedet_torch.training.alignment import face_crops
 
 
 def points_file(count, chosen):

@@ -179,6 +179,8 @@ def test_harmless_flaws_are_just_read(tmp_path, portrait, rgb):
         "no end": jpeg[:-2],
         "no end, and a video": jpeg[:-2] + appended,
         "a video": jpeg + appended,
+        "no end, and a trailer": jpeg[:-2] + b"Image_UTC_Data" * 20 + b"SEFT",
+        "a resolution that was never set": encoded(portrait, quality=95, dpi=(200, 72)),
         "padding": jpeg[:-2] + bytes(4000) + jpeg[-2:],
         "bytes between segments": jpeg[:20] + b"abc" + jpeg[20:],
         "progressive, no end": encoded(portrait, quality=95, progressive=True)[:-2],
@@ -204,6 +206,8 @@ def test_damage_gives_what_is_left_and_an_error(tmp_path, portrait, rgb):
         "cut": cut(jpeg),
         "cut, then ended": cut(jpeg) + jpeg[-2:],
         "cut, with a harmless flaw before": jpeg[:20] + b"abc" + cut(jpeg)[20:] + jpeg[-2:],
+        "zeros, with a harmless flaw before": jpeg[:20] + b"ab" + cut(jpeg)[20:] + bytes(512) + jpeg[-3000:],
+        "progressive, and zeros to the end": cut(encoded(portrait, quality=95, progressive=True)) + bytes(9000),
         "strips": cut(strips.getvalue()),
     }
     damaged |= {format: cut(encoded(portrait, format)) for format in ("PNG", "TIFF", "PPM", "GIF")}
@@ -266,6 +270,19 @@ def test_a_cut_video_gives_its_frames_and_an_error(tmp_path, portrait, format):
     (tmp_path / "a").write_bytes(data[: len(data) // 2])
     count, error = readable_pages(tmp_path / "a")
     assert 10 <= count <= 13 and "truncated" in error
+
+
+def test_a_hole_in_a_matroska_file(tmp_path, portrait):
+    data = save_video(tmp_path / "a.mkv", [portrait] * 96, g="1").read_bytes()
+    start = len(data) * 3 // 10
+    (tmp_path / "a.mkv").write_bytes(data[:start] + bytes(start // 3) + data[start + start // 3 :])
+    count, error = readable_pages(tmp_path / "a.mkv")
+    assert count < 96 and "lost" in error
+
+
+def test_signed_levels_are_centred(tmp_path, rgb):
+    tifffile.imwrite(tmp_path / "a.tif", (rgb.astype(int) * 257 - 32768).astype(np.int16), photometric="rgb")
+    assert error_of(tmp_path / "a.tif", rgb) == 0
 
 
 def test_a_bad_packet_costs_only_its_frame(tmp_path, portrait):

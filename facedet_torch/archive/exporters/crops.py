@@ -25,7 +25,8 @@ def page(record: Record) -> Iterator[PictureFile]:
 
 def aligned_crop(image: Image.Image, face: Face, turn: int = 0) -> Image.Image:
     origin, slope = _similarity(face, turn)
-    centre, reach = origin + slope * MIDDLE, abs(slope)
+    centre = origin + slope * MIDDLE
+    reach = abs(slope)
     left = max(0, min(int(centre.real - reach), image.width - 1))
     top = max(0, min(int(centre.imag - reach), image.height - 1))
     side = math.ceil(2 * reach) + 1

@@ -43,8 +43,8 @@ def load(folder: Folder, labels: Path | None = None, classes: Sequence[str] = ()
 
 
 def _wanted(kinds: set[str], chosen: Sequence[str], column: str, where: Path) -> set[str]:
-    """A column that never mentions faces holds people's names. Under `label`, those may also stand beside `face`."""
-    if not chosen and not any(map(common.MENTIONS_FACE.search, kinds)):
+    """A `label` column that never mentions faces holds people's names, and those may also stand beside `face`."""
+    if not chosen and column == "label" and not any(map(common.MENTIONS_FACE.search, kinds)):
         return kinds
     wanted = common.face_classes(kinds, chosen, where)
     if not chosen and column == "label" and wanted != kinds:
@@ -77,7 +77,8 @@ class FaceTable(Spreadsheet):
 
     def _label(self, entry: Entry) -> Label | None:
         where, cells = entry
-        box, points = self._box(entry), self._numbers(EYES, entry)
+        box = self._box(entry)
+        points = self._numbers(EYES, entry)
         if points:
             if points[:2] == points[2:]:
                 raise InputError(f"{where}: both eyes are at one point")

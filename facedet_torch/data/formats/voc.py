@@ -17,6 +17,7 @@ from facedet_torch.structures import Dataset
 def load(folder: Folder, labels: Path | None = None, classes: Sequence[str] = ()) -> Dataset:
     home = Folder(labels) if labels else folder
     trees = {path: _parse(path) for path in home.ending([".xml"])}
+    trees = {path: tree for path, tree in trees.items() if tree.tag.lower() == "annotation"}  # not metadata
     used = [_text(item, "name") for tree in trees.values() for item in tree.findall("object")]
     wanted = common.face_classes(used, classes, home.root)
     images = []
@@ -27,6 +28,11 @@ def load(folder: Folder, labels: Path | None = None, classes: Sequence[str] = ()
         size = common.declared_size(_text(tree, "size/width"), _text(tree, "size/height"))
         images.append(LabelledImage(path, name, faces, page, size))
     return Dataset(folder.root.name, common.to_samples(folder, images))
+
+
+def is_in(folder: Folder) -> bool:
+    """Other XML files are sidecars."""
+    return any("<annotation" in read_text(path).lower() for path in folder.ending([".xml"]))
 
 
 def _parse(path: Path) -> Element:
@@ -49,6 +55,8 @@ def _image_name(folder: Folder, tree: Element, place: Path, lies_among_images: b
         names = [*beside, stated[0]] if Path(file).stem == place.stem else [stated[0], *beside]
     else:
         names = [stated[0], beside[0], stated[1], file, beside[1], place.stem]
+    # A path that leads out of the set is the last resort: the set may be a copy.
+    names.sort(key=lambda name: Path(name).is_absolute() and not Path(name).is_relative_to(folder.root))
     for name in filter(None, names):
         with suppress(InputError):  # a later one may be less ambiguous
             if found := folder.find_images([name]):

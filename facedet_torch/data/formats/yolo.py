@@ -18,11 +18,12 @@ from facedet_torch.structures import Dataset
 
 LISTINGS = ("classes.txt", "obj.names")
 BOX_FIELDS = (5, 6, 20)  # a class and a box; with a score; with five points and their visibility
-BOX_AND_POINTS = 15  # fields; also those of a polygon with seven corners
+NEAR = 0.8  # of a box's sides: how far from its centre a landmark may lie
+STARTS_LIKE_A_LABEL = re.compile(r"\d+(\.0*)? -?(\d?[.,]\d+|[01]) ")
 MARGIN = 0.1  # by which a share may pass 0 or 1
 
 
-def load(folder: Folder, classes: Sequence[str | int] = ()) -> Dataset:
+def load(folder: Folder, classes: Sequence[str | int] = (), polygons: bool = False) -> Dataset:
     files = {path: lines for path in folder.ending([".txt"]) if (lines := _label_lines(folder, path))}
     if not files:
         raise InputError(f"{folder.root} holds no labels in a known layout; see docs/data.md")
@@ -32,12 +33,15 @@ def load(folder: Folder, classes: Sequence[str | int] = ()) -> Dataset:
     chosen = [names.get(c, c) for c in (classes if isinstance(classes, list | tuple) else [classes])]  # type: ignore[arg-type]
     used = [names[_class_of(line)] for line in every_line]
     wanted = common.face_classes(used, chosen, folder.root, names.values())
-    has_polygons = any(_is_polygon(line) and len(line.fields) != BOX_AND_POINTS for line in every_line)
-    has_points = True if "kpt_shape" in settings else False if has_polygons else None
+    has_points = not polygons and ("kpt_shape" in settings or _shows_points(every_line))
+    by_stem = {folder.name_of(path.with_suffix("")): folder.name_of(path) for path in folder.ending(SUFFIXES)}
     images = []
     for path, lines in files.items():
         faces = [_label(line, has_points) for line in lines if names[_class_of(line)] in wanted]
-        images.append(LabelledImage(path, _image_name(folder, path), faces, in_shares=True))
+        name = _image_name(folder, path)
+        if Path(name).suffix.lower() in SUFFIXES:  # a.tif.txt is for a.tif.jpg, if there is one, and else for a.tif
+            name = by_stem.get(name, name)
+        images.append(LabelledImage(path, name, faces, in_shares=True))
     labelled = {sample.image: sample for sample in common.to_samples(folder, images)}
     samples = [labelled.get(path, make_sample(folder.name_of(path), path)) for path in folder.ending(SUFFIXES)]
     return Dataset(folder.root.name, samples)
@@ -46,7 +50,7 @@ def load(folder: Folder, classes: Sequence[str | int] = ()) -> Dataset:
 def _label_lines(folder: Folder, path: Path) -> list[Line]:
     """No lines for a list of classes or images, or a note."""
     lines = [] if path.name.lower() in LISTINGS else list(read_lines(path))
-    looks_like_labels = lines and len(lines[0].fields) > 1 and re.fullmatch(r"[\d.,]+", "".join(lines[0].fields[:2]))
+    looks_like_labels = lines and STARTS_LIKE_A_LABEL.match(" ".join(lines[0].fields))
     return lines if looks_like_labels or (lines and folder.find_images([_image_name(folder, path)])) else []
 
 
@@ -67,13 +71,22 @@ def _is_polygon(line: Line) -> bool:
     return len(line.fields) >= 7 and len(line.fields) % 2 == 1
 
 
-def _label(line: Line, has_points: bool | None) -> Label:
-    """`has_points` tells whether what follows a box is its landmarks; None where the set does not say."""
+def _shows_points(lines: list[Line]) -> bool:
+    """Whether lines that could be polygons are boxes with points, in a set that does not say."""
+    doubtful = [line for line in lines if _is_polygon(line)]
+    numbers = [line.numbers(len(line.fields) - 1, 1) for line in doubtful]
+    if len(set(map(len, numbers))) != 1 or not all(map(_points_fit_box, numbers)):
+        return False
+    if all(map(_are_five_landmarks, numbers)):
+        return True
+    raise InputError(
+        f"{doubtful[0]}: a polygon, or a box with points? Give the option `polygons: true`, or kpt_shape in data.yaml"
+    )
+
+
+def _label(line: Line, has_points: bool) -> Label:
+    """`has_points` tells whether what follows a box is its landmarks."""
     numbers = line.numbers(len(line.fields) - 1, 1)
-    if has_points is None and len(line.fields) == BOX_AND_POINTS and not (has_points := _are_landmarks(numbers)):
-        raise InputError(
-            f"{line}: a polygon, or a box with five points? For points, put kpt_shape: [5, 2] in data.yaml"
-        )
     if _is_polygon(line) and not has_points:
         shares = numbers
         box = [min(numbers[::2]), min(numbers[1::2]), max(numbers[::2]), max(numbers[1::2])]
@@ -89,16 +102,21 @@ def _label(line: Line, has_points: bool | None) -> Label:
     return Label(line, common.checked_box(box, line))
 
 
-def _are_landmarks(numbers: list[float]) -> bool:
-    """Either marked as absent, or near the box and with the eyes above the mouth."""
+def _points_fit_box(numbers: list[float]) -> bool:
+    """Each is near the box, or marked as absent."""
     x, y, width, height, *points = numbers
-    across, down = points[::2], points[1::2]
-    is_near = all(abs(value - x) <= width for value in across) and all(abs(value - y) <= height for value in down)
-    return max(points) <= 0 or (is_near and down[0] + down[1] < down[3] + down[4])
+    pairs = zip(points[::2], points[1::2], strict=True)
+    return all(max(u, v) <= 0 or (abs(u - x) <= NEAR * width and abs(v - y) <= NEAR * height) for u, v in pairs)
+
+
+def _are_five_landmarks(numbers: list[float]) -> bool:
+    """Absent, or with the eyes above the mouth."""
+    down = numbers[5::2]
+    return len(down) == 5 and (max(down) <= 0 or max(down[:2]) < min(down[3:]))
 
 
 def _settings(folder: Folder) -> dict[str, Any]:
-    path = folder.named("data.yaml")
+    path = folder.named("data.yaml") or next(iter(folder.ending([".yaml", ".yml"])), None)
     try:
         return dict(yaml.safe_load(read_text(path)) or {}) if path else {}
     except (yaml.YAMLError, TypeError, ValueError) as error:

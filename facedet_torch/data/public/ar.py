@@ -47,7 +47,8 @@ def load(folder: Folder, labels: Path | None = None) -> Dataset:
             box = table(face.box, 4) if face.box else None
             points = table(face.points, 5, 2) if face.points else None
         elif shot in marked:
-            box, points = None, read_eyes(marked[shot], "fgnet")
+            box = None
+            points = read_eyes(marked[shot], "fgnet")
         else:
             continue
         condition = CONDITIONS[(shot.number - 1) % len(CONDITIONS)]

@@ -9,9 +9,9 @@ from numpy import ndarray
 from PIL import Image
 
 from facedet_torch.errors import require
+from facedet_torch.images.depth import to_eight_bits
 from facedet_torch.images.formats import Picture, pillow
 from facedet_torch.images.geometry import Orientation, pixel_aspect
-from facedet_torch.images.levels import to_eight_bits
 
 
 def pictures(file: BinaryIO) -> Iterator[Picture]:

@@ -19,6 +19,7 @@ from facedet_torch.images.formats import DamagedError, Picture, contents, pillow
 
 END = b"\xff\xd9"
 RESTART_INTERVAL = b"\xff\xdd\x00\x04"
+SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe](..)", re.DOTALL)  # a marker and its length
 HUFFMAN_TABLES = re.compile(rb"\xff\xc4(..)", re.DOTALL)
 LOST_DATA = re.compile("premature end|bad Huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
 UNUSED_DATA = re.compile(r"(\d+) extraneous bytes before marker 0x(d[0-79])")
@@ -40,24 +41,41 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
 
 def _decode(file: BinaryIO, header: JpegImageFile, scan_start: int, reduction: int) -> ndarray:
     data = contents(file)
-    if not data.endswith(END):  # phones leave it out. If more is missing, the decoder says so
-        data += END
+    head = _without_stray_bytes(data[:scan_start])  # only the first warning is reported, and these would be it
+    has_end = data.endswith(END) or data.find(END, scan_start) >= 0
+    is_blank_to_the_end = not has_end and data.endswith(SECTOR)
+    if len(head) < scan_start or not has_end:  # phones leave out the end. If more is missing, the decoder says so
+        data = head + data[scan_start:] + END * (not has_end)
     width, height = (math.ceil(side / reduction) for side in header.size)
     colours = {"L": "GRAY", "RGB": "RGB", "CMYK": "CMYK"}[header.mode]
+    damage = None
     try:
         pixels = simplejpeg.decode_jpeg(data, colours, min_width=width, min_height=height, strict=True)
+        if colours == "CMYK":  # Pillow knows which programs store the inks inverted
+            pixels = _decode_leniently(data, width, height)
+        if _has_blank_sector(data, header, len(head)):
+            damage = "a part of its data is zeros"
     except ValueError as warning:
         pixels = _decode_leniently(data, width, height)
-        if _is_damage(str(warning), data, scan_start) or (pixels[-1, -64:] == FILL).all():
-            cause = f"its data is truncated or corrupt ({warning})"
-            raise DamagedError(cause, pillow.orientation_of(header).apply(pixels)) from None
-        return pillow.orientation_of(header).apply(pixels)
-    if colours == "CMYK":  # Pillow knows which programs store the inks inverted
-        pixels = _decode_leniently(data, width, height)
+        is_unfinished = LOST_DATA.search(str(warning)) or (pixels[-1, -64:] == FILL).all()
+        if is_unfinished or (has_end and _lost_its_place(str(warning), data, head)):
+            damage = f"its data is truncated or corrupt ({warning})"
+    if is_blank_to_the_end:
+        damage = "its data is truncated, and filled up with zeros"
     pixels = pillow.orientation_of(header).apply(pixels)
-    if _has_blank_sector(data, header, scan_start):
-        raise DamagedError("a part of its data is zeros", pixels)
+    if damage:
+        raise DamagedError(damage, pixels)
     return pixels
+
+
+def _without_stray_bytes(head: bytes) -> bytes:
+    """The segments before the scan, without whatever lies between them."""
+    parts = [head[:2]]
+    end = 2
+    while segment := SEGMENT.search(head, end):
+        end = segment.start(1) + max(2, int.from_bytes(segment[1]))
+        parts.append(head[segment.start() : end])
+    return b"".join(parts)
 
 
 def _decode_leniently(data: bytes, width: int, height: int) -> ndarray:
@@ -72,14 +90,12 @@ def _decode_leniently(data: bytes, width: int, height: int) -> ndarray:
         return error.rest
 
 
-def _is_damage(warning: str, data: bytes, scan_start: int) -> bool:
-    """Lost data is. So is much unused data before the end or a restart, which shows that the decoder lost its place."""
-    if LOST_DATA.search(warning):
-        return True
+def _lost_its_place(warning: str, data: bytes, head: bytes) -> bool:
+    """The decoder did if it left much data unused before the end or a restart, other than padding."""
     if not (unused := UNUSED_DATA.search(warning)) or int(unused[1]) <= PADDING:
         return False
     marker = bytes.fromhex(f"ff{unused[2]}")
-    is_expected = marker == END or RESTART_INTERVAL in data[:scan_start]
+    is_expected = marker == END or RESTART_INTERVAL in head
     return is_expected and bytes(PADDING) + marker not in data
 
 

@@ -8,9 +8,9 @@ import imagecodecs
 from numpy import ndarray
 
 from facedet_torch.errors import InputError
+from facedet_torch.images.depth import to_eight_bits
 from facedet_torch.images.formats import Picture, contents
 from facedet_torch.images.geometry import Size, check_size
-from facedet_torch.images.levels import to_eight_bits
 
 CODESTREAM = b"\xff\x0a"
 RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))  # width to height, as a header may name them
@@ -46,7 +46,8 @@ def _codestream(data: bytes) -> bytes:
     """Its first bytes, whether it is bare or in a container's box."""
     start = 0
     while start < len(data) and not data.startswith(CODESTREAM, start):
-        length, kind = int.from_bytes(data[start : start + 4]), data[start + 4 : start + 8]
+        length = int.from_bytes(data[start : start + 4])
+        kind = data[start + 4 : start + 8]
         if kind in (b"jxlc", b"jxlp"):
             start = data.index(CODESTREAM, start + 8)
         else:

@@ -12,9 +12,9 @@ from numpy import ndarray
 from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from facedet_torch.errors import InputError
+from facedet_torch.images.depth import bands, to_eight_bits
 from facedet_torch.images.formats import DamagedError, Picture, contents
 from facedet_torch.images.geometry import ORIENTATION_TAG, Orientation, check_size, pixel_aspect
-from facedet_torch.images.levels import bands, to_eight_bits
 
 FORMATS = ("GIF", "WEBP", "AVIF", "BMP", "PPM", "JPEG2000", "PNG", "TIFF")  # none of which runs a program
 PHOTOMETRIC_TAG = 262

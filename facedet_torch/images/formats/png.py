@@ -12,9 +12,9 @@ from numpy import ndarray
 from PIL import Image
 
 from facedet_torch.errors import InputError
+from facedet_torch.images.depth import to_eight_bits
 from facedet_torch.images.formats import DamagedError, Picture, contents, pillow
 from facedet_torch.images.geometry import Orientation, pixel_aspect
-from facedet_torch.images.levels import to_eight_bits
 
 SIGNATURE = 8  # bytes
 DESCRIPTIVE = {b"IHDR", b"pHYs", b"eXIf", b"acTL"}

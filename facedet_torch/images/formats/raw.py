@@ -9,10 +9,6 @@ from numpy import ndarray
 from facedet_torch.errors import InputError, require
 from facedet_torch.images.formats import Picture
 
-SUFFIXES = {
-    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".k25", ".kdc", ".mef"),
-    *(".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"),
-}
 SRGB_CURVE = 2.4, 12.92  # its power, and its slope at black
 TRANSPOSED = 4  # the bit of LibRaw's `flip`
 

@@ -15,9 +15,10 @@ from PIL import ImageFile
 from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC, TiffPage
 
 from facedet_torch.errors import InputError
+from facedet_torch.images.depth import to_eight_bits
 from facedet_torch.images.formats import DamagedError, Picture, pillow, raw
 from facedet_torch.images.geometry import ORIENTATION_TAG, Orientation, pixel_aspect
-from facedet_torch.images.levels import to_eight_bits
+from facedet_torch.rows import RAW_SUFFIXES
 
 SENSOR_DATA = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 PLAIN_COLOURS = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
@@ -48,7 +49,7 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
 
 def _is_camera_raw(first: TiffPage, path: Path) -> bool:
     """Most RAW files are TIFFs whose first page is a preview. Not all say what they hold, so the suffix counts too."""
-    if first.is_dng or ("Make" in first.tags and path.suffix.lower() in raw.SUFFIXES):
+    if first.is_dng or ("Make" in first.tags and path.suffix.lower() in RAW_SUFFIXES):
         return True
     return any(page.photometric in SENSOR_DATA for page in (first, *_nested(first)))
 

@@ -17,6 +17,7 @@ SAFE = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"}
 STATE_THEIR_LENGTH = {"mov", "matroska", "mxf", "flv"}  # for the others, FFmpeg estimates it
 SLACK_FRAMES = 2
 SLACK_SECONDS = 0.2
+LARGEST_HEADER = 256  # bytes between two packets
 
 
 def pictures(file: BinaryIO) -> Iterator[Picture]:
@@ -40,9 +41,17 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
 def _frames(av: Any, container: Any, stream: Any) -> Iterator[Any]:
     count, end = 0, 0.0
     first_fault = None  # the number of frames before it
-    joined_late = container.format.name == "mpegts"  # a broadcast starts anywhere, and decodes from its first key frame
+    kind = container.format.name.partition(",")[0]
+    slack = max(SLACK_SECONDS, SLACK_FRAMES / (stream.average_rate or 1))
+    read_to = 0
+    has_gap = False
+    joined_late = kind == "mpegts"  # a broadcast starts anywhere, and decodes from its first key frame
     for packet in container.demux():
         if (start := packet.pts if packet.pts is not None else packet.dts) is not None:
+            # Matroska passes over a broken stretch in silence: both the time and the place in the file jump.
+            if kind == "matroska" and count and packet.pos is not None:
+                has_gap |= start * packet.time_base > end + slack and packet.pos > read_to + LARGEST_HEADER
+            read_to = (packet.pos or 0) + packet.size
             end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
         if packet.stream is not stream:
             continue
@@ -50,20 +59,20 @@ def _frames(av: Any, container: Any, stream: Any) -> Iterator[Any]:
             frames = packet.decode()
             is_faulty = packet.is_corrupt or any(frame.is_corrupt for frame in frames)
         except av.FFmpegError:
-            frames, is_faulty = [], True
-        if is_faulty and first_fault is None and (count or not joined_late):
+            frames = []
+            is_faulty = True
+        if (is_faulty or has_gap) and first_fault is None and (count or not joined_late):
             first_fault = count
         yield from frames
         count += len(frames)
-    length = _stated_seconds(av, container, stream)
-    if end < length - max(SLACK_SECONDS, SLACK_FRAMES / (stream.average_rate or 1)):
+    length = _stated_seconds(av, container, stream, kind)
+    if end < length - slack:
         raise InputError(f"damaged: the video is truncated after {end:.1f} of {length:.1f} seconds")
     if first_fault is not None:
         raise InputError(f"damaged: some frames are lost or corrupt, the first near frame {first_fault}")
 
 
-def _stated_seconds(av: Any, container: Any, stream: Any) -> float:
-    kind = container.format.name.partition(",")[0]
+def _stated_seconds(av: Any, container: Any, stream: Any, kind: str) -> float:
     if kind == "avi":  # FFmpeg shortens a cut file's duration, but not its count of frames
         return float(stream.frames * stream.time_base)
     return (container.duration or 0) / av.time_base if kind in STATE_THEIR_LENGTH else 0.0

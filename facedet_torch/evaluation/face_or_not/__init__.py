@@ -1,0 +1,1 @@
+"""Window classifiers under the protocol of Hjelmås and Farup."""

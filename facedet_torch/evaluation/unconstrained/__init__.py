@@ -1,0 +1,1 @@
+"""Any detectors on whole pictures, as in the thesis."""

@@ -1,0 +1,71 @@
+"""Every measure of one model on one set, whole and by subset."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from numpy import ndarray
+
+from facedet_torch.evaluation.results import Result, with_interval
+from facedet_torch.evaluation.unconstrained.ranking import Ranking
+from facedet_torch.structures import Dataset, Detections
+
+FALSE_HITS = (0, 10, 100, 1000)
+DIFFICULTIES = ("easy", "medium", "hard")
+OFFICIAL = ("all", *DIFFICULTIES)
+
+Measure = Callable[[Ranking], float]
+
+
+@dataclass
+class Scored:
+    model: str
+    dataset: Dataset
+    detections: list[Detections]
+    threshold: float  # the model's default
+    seconds: float = math.nan  # for all the images
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking.of(self.dataset, self.detections)
+
+    def results(self, subsets: dict[str, ndarray]) -> Iterator[Result]:
+        """`subsets` are masks over the set's faces. A measure that does not apply is left out."""
+        for subset, mask in subsets.items():
+            ranking = self.ranking.within(mask)
+            if subset not in OFFICIAL:  # other pictures' false hits would swamp a small subset
+                ranking = ranking.on_its_own_images()
+            for metric, measure in self._measures(bool(ranking.faces), subset == "all").items():
+                result = Result(self.model, self.dataset.name, subset, metric, measure(ranking))
+                if math.isnan(result.value):
+                    continue
+                if self._has_interval(metric, subset):
+                    yield from with_interval(result, ranking.interval(measure))
+                else:
+                    yield result
+
+    def _has_interval(self, metric: str, subset: str) -> bool:
+        """Only the headline measures do, since resampling is slow."""
+        return metric == "ap" or (metric == "recall" and (subset == "all" or not self.dataset.complete))
+
+    def _measures(self, has_faces: bool, is_whole: bool) -> dict[str, Measure]:
+        threshold = self.threshold
+        measures: dict[str, Measure] = {"faces": lambda ranking: round(ranking.faces)}
+        if has_faces:
+            measures["recall"] = partial(Ranking.recall, threshold=threshold)
+            measures["landmark_error"] = lambda ranking: ranking.mean(ranking.landmark_error, threshold)
+            measures["eye_error"] = lambda ranking: ranking.mean(ranking.eye_error, threshold)
+        if not self.dataset.complete:  # the others count false hits
+            return measures
+        if has_faces:
+            measures["ap"] = Ranking.average_precision
+            measures["precision"] = partial(Ranking.precision, threshold=threshold)
+            measures["f1"] = partial(Ranking.f1, threshold=threshold)
+            for count in FALSE_HITS:
+                measures[f"recall@{count}fp"] = partial(Ranking.recall_at, false_hits=count)
+                if self.dataset.rule == "fddb" and is_whole:
+                    measures[f"continuous@{count}fp"] = partial(Ranking.recall_at, false_hits=count, continuous=True)
+        if is_whole:
+            measures["false_hits"] = lambda ranking: round(ranking.counts(threshold).false_hits)
+        return measures

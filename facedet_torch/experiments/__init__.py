@@ -1,1 +1,0 @@
-"""What the commands run: settings in, files out."""

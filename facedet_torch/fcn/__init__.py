@@ -1,0 +1,1 @@
+"""The fully convolutional detector: its network, its back ends, and its training."""

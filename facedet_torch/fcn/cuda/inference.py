@@ -1,0 +1,161 @@
+"""Each layer is one matrix product with its sum and ReLU fused in.
+
+Maps are (B, H, W, C) in half precision, and sums are float32. Nothing is compiled for a new image size.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from facedet_torch.fcn.layers import CONTRAST, GREY, IMAGE, OUTPUTS, PATCH, STRIDES, Layer, last_readers, map_shapes
+from facedet_torch.jit.launching import on_device_of
+
+PIXELS = 128  # that one program computes
+
+
+def prepare(layers: Sequence[Layer]) -> Sequence[Layer]:
+    """Weights as (kernel rows, kernel columns, inputs, outputs)."""
+    return [Layer(spec, weight.permute(2, 3, 1, 0).half().contiguous(), bias) for spec, weight, bias in layers]
+
+
+def predict(plan: Sequence[Layer], pixels: Tensor) -> Tensor:
+    count, _, height, width = pixels.shape
+    sizes = [rows * columns for rows, columns in map_shapes(height, width)]
+    predictions = torch.empty(count, sum(sizes), OUTPUTS, device=pixels.device)
+    outputs = dict(enumerate(predictions.split(sizes, 1), len(plan) - len(STRIDES)))
+    last_reader = last_readers(plan)
+    maps = {IMAGE: pixels.expand(-1, 3, -1, -1).permute(0, 2, 3, 1)}
+    with on_device_of(pixels):
+        for n, layer in enumerate(plan):
+            spec = layer.spec
+            source = maps[spec.source]
+            rows, columns = (math.ceil(side / spec.step) for side in source.shape[1:3])
+            maps[n] = outputs[n] if n in outputs else layer.weight.new_empty(count, rows, columns, spec.channels)
+            grid = triton.cdiv(rows * columns, PIXELS), count
+            if spec.source == IMAGE:
+                _launch_stem(grid, layer, source, maps[n])
+            else:
+                _launch_layer(grid, layer, source, None if spec.coarser is None else maps[spec.coarser], maps[n])
+            maps = {index: kept for index, kept in maps.items() if last_reader.get(index, 0) > n}
+    return predictions
+
+
+def _launch_stem(grid: tuple[int, int], layer: Layer, pixels: Tensor, out: Tensor) -> None:
+    _, tall, wide, _ = pixels.shape
+    stem_kernel[grid](
+        *(pixels, *pixels.stride(), tall, wide, layer.weight, layer.bias, out),
+        channels=layer.spec.channels,
+        lanes=triton.next_power_of_2(layer.spec.channels),
+        patch=PATCH,
+        grey=GREY,
+        contrast=CONTRAST,
+        block=PIXELS,
+    )
+
+
+def _launch_layer(grid: tuple[int, int], layer: Layer, source: Tensor, coarser: Tensor | None, out: Tensor) -> None:
+    spec = layer.spec
+    _, tall, wide, inputs = source.shape
+    layer_kernel[grid](
+        *(source, tall, wide, layer.weight, layer.bias, out if coarser is None else coarser, out),
+        out_sixteens=out.stride(0) // OUTPUTS,  # an image's pitch, in a form that shows its alignment
+        inputs=inputs,
+        channels=spec.channels,
+        lanes=triton.next_power_of_2(spec.channels),
+        depth=math.gcd(inputs, 64),
+        side=spec.kernel,
+        step=spec.step,
+        merges=coarser is not None,
+        relu=spec.relu,
+        block=PIXELS,
+    )
+
+
+@triton.jit(
+    do_not_specialize=["image_pitch", "row_pitch", "column_pitch", "channel_pitch", "tall", "wide"],
+    do_not_specialize_on_alignment=["pixels"],
+)
+def stem_kernel(
+    pixels: tl.tensor,
+    image_pitch: tl.int64,
+    row_pitch: tl.int64,
+    column_pitch: tl.tensor,
+    channel_pitch: tl.int64,
+    tall: tl.tensor,
+    wide: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    channels: tl.constexpr,
+    lanes: tl.constexpr,
+    patch: tl.constexpr,
+    grey: tl.constexpr,
+    contrast: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    rows = tl.cdiv(tall, patch)
+    columns = tl.cdiv(wide, patch)
+    image = tl.program_id(1).to(tl.int64)
+    cell = tl.program_id(0) * block + tl.arange(0, block)[:, None]
+    tap = tl.arange(0, patch * patch)
+    lane = tl.arange(0, lanes)[None, :]
+    y, x = cell // columns * patch + tap[None, :] // patch, cell % columns * patch + tap[None, :] % patch
+    at = pixels + image * image_pitch + y * row_pitch + x * column_pitch
+    sums = tl.zeros((block, lanes), tl.float32) + tl.load(bias + lane, lane < channels, 0.0)
+    for colour in tl.static_range(3):
+        levels = tl.load(at + colour * channel_pitch, (y < tall) & (x < wide), grey).to(tl.float32)
+        weights = tl.load(weight + (tap[:, None] * 3 + colour) * channels + lane, lane < channels, 0.0)
+        sums = tl.dot(((levels - grey) / contrast).to(tl.float16), weights, sums)
+    tl.store(
+        out + (image * rows * columns + cell) * channels + lane,
+        tl.maximum(sums, 0.0),
+        (cell < rows * columns) & (lane < channels),
+    )
+
+
+@triton.jit(do_not_specialize=["tall", "wide", "out_sixteens"])
+def layer_kernel(
+    source: tl.tensor,
+    tall: tl.tensor,
+    wide: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    coarser: tl.tensor,
+    out: tl.tensor,
+    out_sixteens: tl.tensor,
+    inputs: tl.constexpr,
+    channels: tl.constexpr,
+    lanes: tl.constexpr,
+    depth: tl.constexpr,
+    side: tl.constexpr,
+    step: tl.constexpr,
+    merges: tl.constexpr,
+    relu: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    rows = tl.cdiv(tall, step)
+    columns = tl.cdiv(wide, step)
+    image = tl.program_id(1).to(tl.int64)
+    cell = tl.program_id(0) * block + tl.arange(0, block)[:, None]
+    k = tl.arange(0, depth)
+    lane = tl.arange(0, lanes)[None, :]
+    y, x = cell // columns, cell % columns
+    source += image * tall * wide * inputs
+    sums = tl.zeros((block, lanes), tl.float32)
+    parts: tl.constexpr = inputs // depth
+    for n in range(side * side * parts):
+        row = y * step + n // parts // side - (side - 1) // 2
+        column = x * step + n // parts % side - (side - 1) // 2
+        inside = (row >= 0) & (row < tall) & (column >= 0) & (column < wide)
+        values = tl.load(source + (row * wide + column) * inputs + n % parts * depth + k[None, :], inside, 0.0)
+        sums = tl.dot(values, tl.load(weight + (n * depth + k[:, None]) * channels + lane, lane < channels, 0.0), sums)
+    sums += tl.load(bias + lane, lane < channels, 0.0)
+    counts = (y < rows) & (lane < channels)
+    if merges:
+        above = (image * tl.cdiv(rows, 2) + y // 2) * tl.cdiv(columns, 2) + x // 2
+        sums += tl.load(coarser + above * channels + lane, counts, 0.0)
+    tl.store(out + image * out_sixteens * 16 + cell * channels + lane, tl.maximum(sums, 0.0) if relu else sums, counts)

@@ -1,0 +1,60 @@
+"""A trained network as plain convolutions, which is all that a back end has to run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+IMAGE = -1  # as a layer's source
+STRIDES = (8, 16, 32)  # of the output maps, which are the last layers
+PATCH = 4  # the first layer's kernel and stride, and the factor between pyramid levels
+GREY = 128  # the network sees (pixel - GREY) / CONTRAST
+CONTRAST = 64
+
+# What each cell of an output map predicts. Offsets are from the cell's centre, in strides.
+LOGIT = 0
+CENTRE = 1  # the box's x and y
+LOG_SIZE = 3  # its width and height, as logarithms of BOX_UNIT strides
+POINTS = 5  # five x y
+OUTPUTS = 16  # with one to spare, so that a cell fills a vector
+BOX_UNIT = 3.0
+MAX_LOG_SIZE = 4
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    """One convolution. Layers are named by their index."""
+
+    source: int
+    channels: int
+    kernel: int
+    step: int = 1
+    coarser: int | None = None  # a layer of half the size, enlarged and added
+    relu: bool = True
+
+    @property
+    def padding(self) -> int:
+        return 1 if self.kernel == 3 else 0
+
+    @property
+    def keeps_shape(self) -> bool:
+        """Such a layer adds its input in training, and runs by Winograd's method on a CPU."""
+        return self.kernel == 3 and self.step == 1
+
+
+class Layer(NamedTuple):
+    spec: LayerSpec
+    weight: Tensor
+    bias: Tensor
+
+
+def last_readers(layers: Sequence[Layer]) -> dict[int | None, int]:
+    """For each layer that is read, the last layer to read it. After that, its map's memory is free."""
+    return {read: index for index, layer in enumerate(layers) for read in (layer.spec.source, layer.spec.coarser)}
+
+
+def map_shapes(height: int, width: int) -> list[tuple[int, int]]:
+    """The rows and columns of each output map."""
+    return [(math.ceil(height / stride), math.ceil(width / stride)) for stride in STRIDES]

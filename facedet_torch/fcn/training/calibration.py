@@ -1,0 +1,22 @@
+"""The default threshold, from face-free scenes."""
+
+from facedet_torch.detector import Detector
+from facedet_torch.fcn.training.sampling import HELD_OUT_NEGATIVES, is_held_out
+from facedet_torch.images import sample_pixels
+from facedet_torch.structures import Dataset
+
+FALSE_POSITIVE_RATE = 0.04  # of the held-out scenes show a false face at the default threshold
+LOWEST = 0.1
+
+
+def calibrated_threshold(detector: Detector, negatives: Dataset, held_out: float = HELD_OUT_NEGATIVES) -> float | None:
+    """None if there are too few scenes to tell.
+
+    Scenes count, not false faces, since one bowl of marbles would otherwise set the threshold for all.
+    """
+    scenes = [scene for scene in negatives.samples if is_held_out(scene, held_out)]
+    allowed = int(FALSE_POSITIVE_RATE * len(scenes))
+    if allowed < 2:
+        return None
+    best = [max(detector(sample_pixels(scene), LOWEST).scores.tolist(), default=LOWEST) for scene in scenes]
+    return sorted(best, reverse=True)[allowed]

@@ -1,0 +1,176 @@
+"""The geometry and the labels of random training crops.
+
+A crop is a mosaic of 2 × 2 tiles. Each tile has a *view*: a picture, scaled and turned about some point. The tiles
+show either four pictures, which packs more faces into a step, or one, by repeating the first view.
+"""
+
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy import ndarray
+from numpy.random import Generator
+from torch import Tensor
+
+from facedet_torch.fcn.training.pool import NO_FACE, Pool
+
+Array = TypeVar("Array", ndarray, Tensor)
+
+TILE_CORNERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) / 2  # in crops' sides
+ONE_PICTURE_CHANCE = 0.35  # for a crop
+CLOSE_UP_CHANCE = 0.8  # for such a crop, if its picture has a large enough face
+ON_FACE_CHANCE = 0.75  # that any other view lies near a face
+TILT_CHANCE = 0.2
+MAX_TILT = np.radians(42)
+STRETCH = 0.04  # the deviation of the aspect ratio's logarithm
+SCALES = (0.65, 2.6)
+CLOSE_UP_SIZES = (40, 640)  # pixels
+MAX_ZOOM = 6
+OVERSIZES = (0.1, 5)  # further factors for the larger close-ups; those below 1 count as 1
+MIN_FACE = 7  # pixels; smaller ones are ignored
+MIN_VISIBLE = 0.3  # of a face's area; one that is cut further is ignored
+MIRRORED = [1, 0, 2, 4, 3]  # the landmarks' order
+NOWHERE = np.array([0, 0, 99] * 2, np.float32)  # a face's frame that no pixel comes near
+
+
+class Mosaics(NamedTuple, Generic[Array]):
+    """Where a batch's pixels come from. Affine maps are a b c d e f, for (ax + by + c, dx + ey + f)."""
+
+    starts: Array  # (B, 2, 2) int64: of each tile's picture, in the pool
+    widths: Array  # (B, 2, 2) int64
+    heights: Array  # (B, 2, 2) int64
+    to_picture: Array  # (B, 2, 2, 6): from the crop's pixels
+    to_face: Array  # (B, 2, 2, 6): from those to one face's frame, with the eyes at (∓½, 0) and the mouth at (0, 1)
+
+
+class Targets(NamedTuple, Generic[Array]):
+    """A batch's faces, in their crops' pixels."""
+
+    crops: Array  # (N,) int64
+    boxes: Array  # (N, 4)
+    landmarks: Array  # (N, 5, 2), or NaN
+    counted: Array  # (N,) bool; the others are neither face nor background
+
+
+class Views(NamedTuple):
+    """Four to a crop. A picture's point p lands at matrix · p + shift."""
+
+    pictures: ndarray  # (V,)
+    faces: ndarray  # (V,): the one that each is about, or NO_FACE
+    matrices: ndarray  # (V, 2, 2)
+    shifts: ndarray  # (V, 2)
+    bounds: ndarray  # (V, 4): x1 y1 x2 y2 of its part of the crop
+
+    def apply(self, index: ndarray, points: ndarray) -> ndarray:
+        """(N, K, 2) points, each row under the indexed view."""
+        return points @ self.matrices[index].transpose(0, 2, 1) + self.shifts[index, None]
+
+
+def draw_mosaics(pool: Pool, batch: int, side: int, random: Generator) -> tuple[Mosaics[ndarray], Targets[ndarray]]:
+    index = np.arange(4 * batch)
+    fills_crop = np.repeat(random.random(batch) < ONE_PICTURE_CHANCE, 4)
+    views = _draw_views(pool, fills_crop, side, random)
+    shown = np.where(fills_crop, index // 4 * 4, index)  # the view of each tile
+    pictures = views.pictures
+    frames = _face_frames(views.apply(index, pool.faces.landmarks[views.faces]))
+    columns = pool.starts[pictures], *pool.sizes[pictures].T, _inverse(views.matrices, views.shifts), frames
+    mosaics = Mosaics(*(column[shown].reshape(batch, 2, 2, *column.shape[1:]) for column in columns))
+    return mosaics, _targets(pool, views, is_shown=shown == index)
+
+
+def _draw_views(pool: Pool, fills_crop: ndarray, side: int, random: Generator) -> Views:
+    count = len(fills_crop)
+    pictures = pool.draw(count, random)
+    largest = pool.largest_faces[pictures]
+    has_large_face = pool.face_sizes[largest] >= CLOSE_UP_SIZES[0]
+    is_close_up = fills_crop & (random.random(count) < CLOSE_UP_CHANCE) & has_large_face
+    face_counts = pool.face_counts[pictures]
+    any_face = pool.first_faces[pictures] + (random.random(count) * face_counts).astype(int)
+    faces = np.where(is_close_up, largest, np.where(face_counts > 0, any_face, NO_FACE))
+
+    scales = _draw_scales(pool.face_sizes[faces], is_close_up, random)
+    matrices = _draw_matrices(scales, random)
+    extents = np.where(fills_crop, side, side / 2)[:, None]
+    corners = np.where(fills_crop[:, None], 0, np.tile(TILE_CORNERS, (count // 4, 1)) * side)
+    centres = _draw_centres(pool, pictures, faces, is_close_up, extents / 2 / scales[:, None], random)
+    shifts = corners + extents / 2 - (matrices @ centres[..., None])[..., 0]
+    return Views(pictures, faces, matrices, shifts, np.concatenate([corners, corners + extents], 1))
+
+
+def _draw_scales(face_sizes: ndarray, is_close_up: ndarray, random: Generator) -> ndarray:
+    count = len(face_sizes)
+    ordinary = _log_uniform(SCALES, count, random)
+    wanted_sizes = _log_uniform(CLOSE_UP_SIZES, count, random)
+    close_up = np.clip(wanted_sizes / face_sizes, SCALES[0], MAX_ZOOM)
+    # A fine level also meets faces too large for it, whose parts must count as background.
+    oversizes = np.maximum(_log_uniform(OVERSIZES, count, random), 1)
+    close_up *= np.where(wanted_sizes > CLOSE_UP_SIZES[1] / 2, oversizes, 1)
+    return np.where(is_close_up, close_up, ordinary)
+
+
+def _draw_matrices(scales: ndarray, random: Generator) -> ndarray:
+    count = len(scales)
+    angles = np.where(random.random(count) < TILT_CHANCE, random.uniform(-MAX_TILT, MAX_TILT, count), 0)
+    mirrors = np.where(random.random(count) < 0.5, -1, 1)
+    across = mirrors * np.exp(random.normal(0, STRETCH, count))
+    cosines = scales * np.cos(angles)
+    sines = scales * np.sin(angles)
+    return np.stack([cosines * across, -sines, sines * across, cosines], 1).reshape(-1, 2, 2)
+
+
+def _draw_centres(
+    pool: Pool, pictures: ndarray, faces: ndarray, is_close_up: ndarray, reach: ndarray, random: Generator
+) -> ndarray:
+    """(V, 2), in the pictures. `reach` is half of what each view shows, in its picture's pixels."""
+    count = len(pictures)
+    sizes = pool.sizes[pictures]
+    leeway = np.maximum(reach, pool.face_sizes[faces, None] / 2 - reach)
+    near_face = pool.faces.take(faces).centres + random.uniform(-0.9, 0.9, (count, 2)) * leeway
+    is_on_face = is_close_up | ((faces != NO_FACE) & (random.random(count) < ON_FACE_CHANCE))
+    centres = np.where(is_on_face[:, None], near_face, random.random((count, 2)) * sizes)
+    # Keep the view inside the picture, so that little of the crop is padding.
+    return np.clip(centres, np.minimum(reach, sizes - reach), np.maximum(reach, sizes - reach))
+
+
+def _targets(pool: Pool, views: Views, is_shown: ndarray) -> Targets[ndarray]:
+    """A turned box is that of the ellipse inside it, and is cut at its view's edge."""
+    counts = np.where(is_shown, pool.face_counts[views.pictures], 0)
+    view = np.repeat(np.arange(len(counts)), counts)
+    within_view = np.arange(len(view)) - (counts.cumsum() - counts)[view]
+    faces = pool.faces.take(pool.first_faces[views.pictures][view] + within_view)
+
+    centres = views.apply(view, faces.centres[:, None])[:, 0]
+    semi_axes = faces.boxes[:, 2:] - faces.centres
+    reach = np.linalg.norm(views.matrices[view] * semi_axes[:, None], axis=2)
+    low = np.maximum(centres - reach, views.bounds[view, :2])
+    high = np.minimum(centres + reach, views.bounds[view, 2:])
+    visible = high - low
+    is_clear = (visible.prod(1) > MIN_VISIBLE * 4 * reach.prod(1)) & (visible.max(1) >= MIN_FACE)
+
+    seen = np.flatnonzero((visible > 0).all(1))
+    view = view[seen]
+    landmarks = views.apply(view, faces.landmarks[seen])
+    is_mirrored = np.linalg.det(views.matrices)[view] < 0
+    landmarks = np.where(is_mirrored[:, None, None], landmarks[:, MIRRORED], landmarks)
+    boxes = np.concatenate([low[seen], high[seen]], 1)
+    return Targets(view // 4, boxes.astype(np.float32), landmarks.astype(np.float32), (faces.counted & is_clear)[seen])
+
+
+def _log_uniform(bounds: tuple[float, float], count: int, random: Generator) -> ndarray:
+    low, high = bounds
+    return low * (high / low) ** random.random(count)
+
+
+def _inverse(matrices: ndarray, shifts: ndarray) -> ndarray:
+    """(N, 6) affine maps; not finite where a matrix is singular."""
+    (a, b), (c, d) = matrices.transpose(1, 2, 0)
+    with np.errstate(all="ignore"):
+        inverse = np.stack([d, -b, -c, a], 1).reshape(-1, 2, 2) / (a * d - b * c)[:, None, None]
+        return np.concatenate([inverse, -inverse @ shifts[..., None]], 2).reshape(-1, 6).astype(np.float32)
+
+
+def _face_frames(landmarks: ndarray) -> ndarray:
+    eyes = landmarks[:, :2].mean(1)
+    across = landmarks[:, 1] - landmarks[:, 0]
+    down = landmarks[:, 3:].mean(1) - eyes
+    frames = _inverse(np.stack([across, down], 2), eyes)
+    return np.where(np.isfinite(frames).all(1, keepdims=True), frames, NOWHERE)

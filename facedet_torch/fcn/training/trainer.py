@@ -1,0 +1,209 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from msgspec import Meta
+from torch import Tensor
+from tqdm import tqdm
+
+from facedet_torch.checkpoints import Checkpoint
+from facedet_torch.errors import InputError
+from facedet_torch.fcn.layers import STRIDES
+from facedet_torch.fcn.network import Network
+from facedet_torch.fcn.training import render, render_cpu
+from facedet_torch.fcn.training.assignment import SimOTA
+from facedet_torch.fcn.training.augment import Augmentation, draw_augmentation, without_illegible
+from facedet_torch.fcn.training.loss import TERMS, detection_loss
+from facedet_torch.fcn.training.mosaics import Mosaics, Targets, draw_mosaics
+from facedet_torch.fcn.training.muon import Muon
+from facedet_torch.fcn.training.pool import Pool
+from facedet_torch.fcn.training.sampling import training_parts
+from facedet_torch.fcn.training.winograd import Winograd
+from facedet_torch.settings import Count, Share, between
+from facedet_torch.structures import Dataset
+
+WARM_UP = 0.02  # of the run
+DECAY = 0.7  # its last share, in which the rate falls to zero; that settles the weights as averaging them would
+MAX_GRADIENT_NORM = 10
+LOG_STEPS = 25
+SAVE_SECONDS = 30
+POOL_STEPS = 2000  # before the next part of a set that does not fit in memory is decoded
+BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    """`conf/model/fcn.yaml` explains them."""
+
+    steps: Count
+    minutes: Annotated[float, between(1e-3, 1e7)] | None
+    batch: Annotated[int, between(2, 4096)]
+    crop: Annotated[int, Meta(ge=64, le=1024, multiple_of=64)]
+    optimizer: Literal["muon", "adamw"]
+    learning_rate: Share
+    weight_decay: Annotated[float, between(0, 10)]
+    freeze_norms: bool
+    held_out: Annotated[float, between(0, 0.9)]
+    memory_gb: Annotated[float, between(1e-3, 1e4)]
+    compile: bool
+
+
+class Batch(NamedTuple):
+    """All that one step needs, but for the pixels."""
+
+    mosaics: Mosaics
+    augmentation: Augmentation
+    targets: Targets
+
+    def map(self, convert: Callable[[Any], Any]) -> "Batch":
+        return Batch(
+            Mosaics(*map(convert, self.mosaics)),
+            Augmentation(*map(convert, self.augmentation)),
+            Targets(*map(convert, self.targets)),
+        )
+
+
+@dataclass
+class Trainer:
+    network: Network
+    settings: TrainingSettings
+    device: torch.device
+    seed: int = 0
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    history: list[dict[str, float]] = field(default_factory=list)  # the mean losses, every few steps
+    step: int = 0
+    seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.network.requires_grad_(True)
+        self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimizers = self._optimizers()
+        self.assigner = SimOTA(self.settings.crop, self.device)
+        self.use_bfloat16 = _has_bfloat16(self.device)
+        on_cpu = self.device.type == "cpu"
+        self.convolve = Winograd.apply if on_cpu and not self.use_bfloat16 else None
+        self.render = render_cpu.render if on_cpu else render.render
+        self.forward: Callable[..., Tensor] = self.network
+        if self.settings.compile and self.device.type == "cuda":
+            self.render = torch.compile(self.render, dynamic=False)
+            self.forward = torch.compile(self.network, dynamic=False)
+
+    def train(self, labelled: Sequence[Dataset], negatives: Dataset | None) -> None:
+        parts = training_parts(labelled, negatives, self.settings.held_out, self.settings.memory_gb)
+        self._resume()
+        self.network.train(not self.settings.freeze_norms)
+        with tqdm(total=1000, desc="fcn", disable=None, bar_format=BAR) as bar:
+            while self.progress < 1:
+                turn = self.step // POOL_STEPS
+                end = (turn + 1) * POOL_STEPS if len(parts) > 1 else math.inf
+                self._run(Pool(*parts[turn % len(parts)], self.device), end, bar)
+        self.network.eval()
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1, by steps or by minutes, whichever is further."""
+        return max(self.step / self.settings.steps, self.seconds / 60 / (self.settings.minutes or math.inf))
+
+    def _optimizers(self) -> list[torch.optim.Optimizer]:
+        """One for the hidden layers' filters, and AdamW without decay for the norms and the outputs."""
+        rate = self.settings.learning_rate
+        hidden = [unit.conv.weight for unit in self.network.units[: -len(STRIDES)]]  # type: ignore[union-attr]
+        others = [weight for weight in self.network.parameters() if all(weight is not other for other in hidden)]
+        main: Any = Muon if self.settings.optimizer == "muon" else torch.optim.AdamW
+        return [
+            main(hidden, lr=rate, weight_decay=self.settings.weight_decay),
+            torch.optim.AdamW(others, rate, (0.9, 0.99), weight_decay=0, fused=self.device.type == "cuda"),
+        ]
+
+    def _run(self, pool: Pool, end: float, bar: tqdm) -> None:
+        """Until step `end`. A second thread draws the next batch meanwhile."""
+        losses = []
+        saved_at = self.seconds
+        clock = None  # the first step, which compiles, is not counted
+        with ThreadPoolExecutor(1) as drawer:
+            upcoming = drawer.submit(self._draw, pool, self.step)
+            while self.progress < 1 and self.step < end:
+                batch = upcoming.result()
+                upcoming = drawer.submit(self._draw, pool, self.step + 1)
+                losses.append(self._learn(pool, batch))
+                self.step += 1
+                now = time.monotonic()
+                self.seconds += now - (clock or now)
+                clock = now
+                if self.step % LOG_STEPS and self.progress < 1:
+                    continue
+                self._log(torch.stack(losses).mean(0).tolist(), bar)
+                losses.clear()
+                if self.seconds - saved_at >= SAVE_SECONDS or self.progress >= 1:
+                    self._save()
+                    saved_at = self.seconds
+
+    def _draw(self, pool: Pool, step: int) -> Batch:
+        """The same for a seed and a step, so that a resumed run equals an unbroken one."""
+        random = np.random.default_rng([self.seed, step])
+        mosaics, targets = draw_mosaics(pool, self.settings.batch, self.settings.crop, random)
+        augmentation = draw_augmentation(self.settings.batch, self.settings.crop, random)
+        batch = Batch(mosaics, augmentation, without_illegible(targets, augmentation)).map(torch.from_numpy)
+        return batch.map(Tensor.pin_memory) if self.device.type == "cuda" else batch
+
+    def _learn(self, pool: Pool, batch: Batch) -> Tensor:
+        batch = batch.map(lambda tensor: tensor.to(self.device, non_blocking=True))
+        pixels = self.render(pool.pixels, self.settings.crop, batch.mosaics, batch.augmentation)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.use_bfloat16):
+            predictions = self.forward(pixels, self.convolve)
+        losses = detection_loss(predictions, batch.targets, self.assigner)
+        losses.sum().backward()
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
+        schedule = min((self.progress + 1e-4) / WARM_UP, 1, (1 - self.progress) / DECAY)
+        for optimizer in self.optimizers:
+            optimizer.param_groups[0]["lr"] = self.settings.learning_rate * schedule
+            optimizer.step()
+            optimizer.zero_grad()
+        return losses.detach()
+
+    def _log(self, losses: list[float], bar: tqdm) -> None:
+        if not all(map(math.isfinite, losses)):
+            raise InputError(f"training diverged at step {self.step}; lower the learning_rate")
+        self.history.append({"step": self.step} | dict(zip(TERMS, losses, strict=True)))
+        bar.set_postfix(step=self.step, loss=f"{sum(losses):.3f}", refresh=False)
+        bar.update(min(1000, int(1000 * self.progress)) - bar.n)
+
+    def _save(self) -> None:
+        """An optimizer's tensors are named `its number/the weight's number/their own name`."""
+        tensors = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
+        for number, optimizer in enumerate(self.optimizers):
+            for index, state in optimizer.state_dict()["state"].items():
+                tensors |= {f"{number}/{index}/{name}": tensor for name, tensor in state.items()}
+        self.checkpoint.save(tensors, {"step": self.step, "seconds": self.seconds, "history": self.history})
+
+    def _resume(self) -> None:
+        if not (saved := self.checkpoint.load()):
+            return
+        self.step = saved.progress["step"]
+        self.seconds = saved.progress["seconds"]
+        self.history = saved.progress["history"]
+        self.network.load_state_dict({name: saved.tensors[f"network/{name}"] for name in self.network.state_dict()})
+        for number, optimizer in enumerate(self.optimizers):
+            weights = optimizer.param_groups[0]["params"]
+            state: dict[int, dict[str, Tensor]] = {}
+            for key, tensor in saved.tensors.items():
+                if key.startswith(f"{number}/"):
+                    _, index, name = key.split("/")
+                    if tensor.ndim:  # in its weight's layout, and on its device
+                        tensor = torch.empty_like(weights[int(index)]).copy_(tensor)
+                    state.setdefault(int(index), {})[name] = tensor
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cpu":
+        is_native: Callable[[], bool] = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)
+        return is_native()
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

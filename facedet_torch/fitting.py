@@ -1,0 +1,123 @@
+"""From the settings of `train` to a trained detector."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from facedet_torch.checkpoints import Checkpoint
+from facedet_torch.classifiers.training.bootstrap import Bootstrap
+from facedet_torch.config import as_list, dataset_from
+from facedet_torch.detector import Detector
+from facedet_torch.detectors import load
+from facedet_torch.errors import InputError
+from facedet_torch.evaluation.drawing import colour, panels
+from facedet_torch.evaluation.unconstrained.validation import ap_by_height, share_found
+from facedet_torch.fcn.detector import FCN
+from facedet_torch.fcn.network import Network
+from facedet_torch.rows import write_csv
+from facedet_torch.settings import from_settings
+from facedet_torch.structures import Dataset
+
+WIDER_AND_PORTRAITS = [{"path": "wider", "split": "train"}, "cuhk_points"]
+PROBES = 50  # labelled images on which a trained fcn must prove itself
+KEPT_SHARE = 0.5  # of the faces that it found there before fine-tuning
+TRIAL_STEPS = 300  # a shorter run from scratch is a trial, and need not find any
+
+
+def fit_classifier(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoint) -> Detector:
+    root = settings["data_root"]
+    bootstrap = Bootstrap.of(settings["model"], device, settings["seed"], checkpoint)
+    if settings["init"] not in ("auto", None):
+        raise InputError("only fcn can be fine-tuned; a window classifier is trained from scratch")
+    face_sources = settings["faces"] or ("cuhk_points" if root else "demo:train")
+    scene_source = settings["scenes"] or ("negatives/train" if root else "demo:train_scenes")
+    sets = [dataset_from(source, root) for source in as_list(face_sources)]
+    faces = Dataset(" and ".join(dataset.name for dataset in sets), [s for dataset in sets for s in dataset.samples])
+    detector = bootstrap.train(faces, dataset_from(scene_source, root, format="negatives"))
+    bootstrap.calibrate()
+    return detector
+
+
+def fit_fcn(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoint, folder: Path) -> Detector:
+    from facedet_torch.fcn.training.calibration import calibrated_threshold
+    from facedet_torch.fcn.training.sampling import validation_samples
+    from facedet_torch.fcn.training.trainer import (  # with torchvision, which is slow to import
+        Trainer,
+        TrainingSettings,
+    )
+
+    start, is_tuned = _starting_point(settings)
+    training = from_settings(TrainingSettings, _training_settings(settings["model"], is_tuned))
+    labelled, negatives = _training_sets(settings)
+    held_out = validation_samples(labelled, training.held_out)
+    probes = [sample for dataset in labelled for sample in dataset.samples if len(sample)]
+    probes = probes[:: len(probes) // PROBES + 1]
+
+    trainer = Trainer(start.network, training, device, settings["seed"], checkpoint)
+    ap_before = ap_by_height(start, held_out) if is_tuned else {}
+    found_before = share_found(start, probes) if is_tuned else None
+    trainer.train(labelled, negatives)
+    _plot_losses(trainer.history, folder)
+
+    trained = FCN(trainer.network, start.threshold)
+    for faces, ap in ap_by_height(trained, held_out).items():
+        print(f"Held-out AP, {faces} faces: {ap:.3f}" + (f" (before: {ap_before[faces]:.3f})" if ap_before else ""))
+    trained.threshold = (negatives and calibrated_threshold(trained, negatives)) or start.threshold
+    if _has_collapsed(share_found(trained, probes), found_before, trainer.step):
+        checkpoint.remove()
+        raise InputError(
+            "training failed: the model misses the faces that it was trained on, so no file is written. "
+            f"Lower model.training.learning_rate from {training.learning_rate:g}, or check the labels"
+        )
+    data = ", ".join(f"{dataset.name} ({len(dataset.samples)} images)" for dataset in [*labelled, negatives] if dataset)
+    trained.training_data = f"{start.training_data}; fine-tuned on {data}" if is_tuned else data
+    return trained
+
+
+def _starting_point(settings: dict[str, Any]) -> tuple[FCN, bool]:
+    """The model to train, and whether it has been trained before."""
+    model, init = settings["model"], settings["init"]
+    if not (settings["data_root"] or settings["faces"]):
+        raise InputError(
+            "set data_root=DIR to train fcn on WIDER FACE, or faces=PATH to fine-tune it on your own labels"
+        )
+    if init == "auto":
+        init = "fcn" if settings["faces"] else None
+    torch.manual_seed(settings["seed"])
+    detector = load(init, "cpu") if init else FCN(Network(model["widths"], model["depths"], model["heads"]))
+    if not isinstance(detector, FCN):
+        raise InputError(f"init={init} is a {detector.name} model, not fcn")
+    return detector, bool(init)
+
+
+def _training_settings(model: dict[str, Any], is_tuned: bool) -> dict[str, Any]:
+    chosen = {key: value for key, value in model["training"].items() if value is not None}
+    return model["from_scratch"] | (model["finetuning"] if is_tuned else {}) | chosen
+
+
+def _training_sets(settings: dict[str, Any]) -> tuple[list[Dataset], Dataset | None]:
+    root = settings["data_root"]
+    labelled = [dataset_from(source, root) for source in as_list(settings["faces"] or WIDER_AND_PORTRAITS)]
+    if any(dataset.rule == "wider" and "hard" in dataset.samples[0].tags for dataset in labelled):
+        raise InputError("that is WIDER's validation split; to train on WIDER, give {path: wider, split: train}")
+    scenes = settings["scenes"] or (None if settings["faces"] else "negatives/train")
+    return labelled, dataset_from(scenes, root, format="negatives") if scenes else None
+
+
+def _has_collapsed(found: float, found_before: float | None, steps: int) -> bool:
+    """From the shares of the labelled faces that the model finds, and that its starting point found."""
+    if found_before is not None and found < KEPT_SHARE * found_before:
+        return True
+    return not found and steps >= TRIAL_STEPS
+
+
+def _plot_losses(history: list[dict[str, float]], folder: Path) -> None:
+    steps, *losses = zip(*(point.values() for point in history), strict=True)
+    _, *terms = history[0]
+    write_csv(folder / "loss.csv", list(history[0]), zip(steps, *losses, strict=True))
+    figure, axes = panels(terms, "step", "loss", height=3.2)
+    for index, (panel, values) in enumerate(zip(axes, losses, strict=True)):
+        panel.plot(steps, values, color=colour(index))
+    figure.savefig(folder / "loss.png", dpi=130)
+    print(f"Loss plot: {folder / 'loss.png'}")

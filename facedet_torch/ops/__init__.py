@@ -1,1 +1,0 @@
-"""Plain torch operations: the specification that the kernels are tested against."""

@@ -1,1 +1,0 @@
-"""Training, with no Hydra: data and settings in, a detector out."""

@@ -1,0 +1,123 @@
+"""What `fcn` must do with any weights."""
+
+import math
+
+import pytest
+import torch
+
+import facedet_torch as fd
+from facedet_torch.boxes import centres, iou
+from facedet_torch.fcn import detector as fcn
+from facedet_torch.fcn.backend import choose_backend
+from facedet_torch.fcn.decoding import Candidates
+from facedet_torch.fcn.reference import predict
+
+
+@pytest.fixture
+def detector(random_fcn, device):
+    return fd.load(random_fcn, device)
+
+
+def assert_same(first, second, pixels=0.01):
+    """In any order, since scores may lie closer together than the tolerance."""
+    first, second = first.to("cpu"), second.to("cpu")
+    assert len(first) == len(second)
+    if len(first):
+        second = second[iou(first.boxes[:, None], second.boxes).argmax(1)]
+    torch.testing.assert_close((first.boxes, first.landmarks), (second.boxes, second.landmarks), rtol=0, atol=pixels)
+    torch.testing.assert_close(first.scores, second.scores, rtol=0, atol=pixels / 50)
+
+
+def test_results_are_sorted_and_inside_the_image(detector, astronaut):
+    faces = detector(astronaut[:, :401], threshold=-math.inf, max_faces=900)
+    assert faces.boxes.device == detector.device and faces.boxes.dtype == torch.float32
+    assert faces.landmarks.shape == (900, 5, 2) and faces.scores.diff().max() <= 0
+    assert faces.boxes.min() == 0 and faces.boxes[:, 2:].amax(0).tolist() == [512, 401]
+
+
+def candidates(*listed):
+    """Each from its image, its score, its box's left, top and side. Every landmark is at the box's centre."""
+    images, scores, left, top, side = torch.tensor(listed).T.contiguous()
+    boxes = torch.stack([left, top, left + side, top + side], 1)
+    return Candidates(images.long(), scores, boxes, centres(boxes)[:, None].repeat(1, 5, 1))
+
+
+@pytest.mark.parametrize("backend", ["torch", "fused"])
+def test_overlapping_candidates_are_merged(backend, device):
+    # The best; a voter below the threshold; one too weak to vote; another face; and two in another image.
+    listed = [(0, 0.9, 0), (0, 0.3, 25), (0, 0.1, 5), (0, 0.6, 50), (1, 0.8, 10), (1, 0.4, 300)]
+    found = Candidates(*(part.to(device) for part in vars(candidates(*((*own, 0, 100) for own in listed))).values()))
+    faces = choose_backend(backend, device).select(found, 100, 400, 0.5, 9, 3)
+    say = (0.3 - 0.1) * (75 / 125 - 0.45)
+    expected = candidates(
+        (0, 0.9, 25 * say / (say + 0.8 * 0.55 + 0.01), 0, 100),
+        (0, 0.6, 50 - 25 * say / (say + 0.5 * 0.55 + 0.01), 0, 100),
+        (1, 0.8, 10, 0, 100),
+    )
+    assert list(map(len, faces)) == [2, 1, 0]
+    for name, column in vars(fd.Detections.cat(faces).to("cpu")).items():
+        torch.testing.assert_close(column, getattr(expected, name))
+
+
+def test_a_threshold_only_filters(detector, astronaut):
+    many = detector(astronaut, threshold=0.02)
+    assert_same(many[many.scores > detector.threshold], detector(astronaut))
+
+
+def test_back_ends_and_devices_agree(detector, random_fcn, astronaut, device):
+    expected = fd.load(random_fcn, "cpu", backend="torch")(astronaut)
+    assert len(expected) == 31
+    assert_same(fd.load(random_fcn, device, backend="torch")(astronaut), expected)
+    assert_same(detector(astronaut)[:1], expected[:1], 0.01 if device.type == "cpu" else 0.25)
+    if device.type == "cpu":
+        assert_same(detector(astronaut), expected)
+
+
+def test_folding_keeps_what_the_network_computes(random_fcn, astronaut):
+    network = fd.load(random_fcn, "cpu").network
+    torch.testing.assert_close(predict(network.folded(), astronaut[None]), network(astronaut[None]), rtol=0, atol=1e-4)
+
+
+def test_a_result_does_not_depend_on_its_batch(detector, astronaut):
+    tiny, empty = torch.zeros(3, 1, 7, dtype=torch.uint8), torch.zeros(3, 0, 0, dtype=torch.uint8)
+    images = [astronaut, tiny, astronaut[:1, :301, :333], astronaut.flip(2), empty]
+    together = detector(images)
+    assert len(together[0]) > 20 and together[4].landmarks.shape == (0, 5, 2) and detector([]) == []
+    for image, faces in zip(images, together, strict=True):
+        assert_same(faces, detector(image))
+    assert_same(detector(torch.stack([astronaut.flip(2), astronaut]) / 255)[1], together[0])
+
+
+def test_tiles_give_the_whole_result(detector, astronaut, monkeypatch):
+    image = astronaut.repeat(1, 3, 3)[:, 50:, :1501]
+    whole = detector(image)
+    monkeypatch.setattr(fcn, "TILE_PIXELS", 900**2)
+    assert len(whole) > 100
+    assert_same(detector(image), whole)
+
+
+def test_sizes_and_thresholds_filter(detector, astronaut):
+    sizes = (lambda boxes: (boxes[:, 2:] - boxes[:, :2]).amax(1))(detector(astronaut, 0, 40, 60).boxes)
+    assert sizes.max() <= 60 and sizes.median() >= 40 and len(detector(astronaut, threshold=1)) == 0
+    with pytest.raises(fd.InputError, match="max_size"):
+        detector(astronaut, min_size=50, max_size=20)
+
+
+def test_parts_of_a_huge_face_are_dropped():
+    # A weak and a sure face inside the huge one, a weak one outside, and a weak one in another image.
+    fine = (0, 0.55, 100, 100, 50), (0, 0.8, 200, 200, 50), (0, 0.55, 700, 0, 50), (1, 0.55, 100, 100, 50)
+    kept = fcn.without_parts(candidates(*fine, (0, 0.9, 0, 0, 600)))
+    assert (kept.images.tolist(), kept.boxes[:, 0].tolist()) == ([0, 0, 1, 0], [200, 700, 100, 0])
+
+
+def test_changed_weights_take_effect(detector, astronaut):
+    assert len(detector(astronaut)) > 0
+    state = {name: torch.zeros_like(t) - 9 * name.endswith("conv.bias") for name, t in detector.state_dict().items()}
+    detector.load_state_dict(state)
+    assert len(detector(astronaut)) == 0
+
+
+def test_loading_and_calling_in_inference_mode(detector, random_fcn, astronaut, device):
+    expected = detector(astronaut)
+    with torch.inference_mode(), torch.autocast(device.type):
+        assert_same(fd.load(random_fcn, device)(astronaut), expected)
