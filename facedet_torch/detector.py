@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Annotated, Any, overload
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,6 @@ from facedet_torch.structures import Detections
 
 ALL_FACES = 2**40
 MinSize = Annotated[float, between(4, 1e6)]
-OneKind = TypeVar("OneKind", bound=ImageLike)
 
 
 @dataclass(frozen=True)
@@ -53,17 +52,7 @@ class Detector(nn.Module):
     if TYPE_CHECKING:  # torch types every module's call as Any
 
         @overload  # type: ignore[no-overload-impl]
-        def __call__(
-            self,
-            images: list[OneKind] | tuple[OneKind, ...],
-            threshold: float | None = None,
-            min_size: float | None = None,
-            max_size: float | None = None,
-            max_faces: int | None = None,
-        ) -> list[Detections]: ...
-
-        @overload
-        def __call__(
+        def __call__(  # type: ignore[overload-overlap]  # a path is also a sequence
             self,
             images: ImageLike,
             threshold: float | None = None,
@@ -71,6 +60,16 @@ class Detector(nn.Module):
             max_size: float | None = None,
             max_faces: int | None = None,
         ) -> Detections: ...
+
+        @overload
+        def __call__(
+            self,
+            images: Sequence[ImageLike],
+            threshold: float | None = None,
+            min_size: float | None = None,
+            max_size: float | None = None,
+            max_faces: int | None = None,
+        ) -> list[Detections]: ...
 
     def forward(
         self,

@@ -1,5 +1,8 @@
 """From the settings of `train` to a trained detector."""
 
+import copy
+import statistics
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +11,7 @@ import torch
 from facedet_torch.checkpoints import Checkpoint
 from facedet_torch.classifiers.training.bootstrap import Bootstrap
 from facedet_torch.config import as_list, dataset_from
+from facedet_torch.data.demo import open_demo
 from facedet_torch.detector import Detector
 from facedet_torch.detectors import load
 from facedet_torch.errors import InputError
@@ -17,9 +21,12 @@ from facedet_torch.fcn.detector import FCN
 from facedet_torch.fcn.network import Network
 from facedet_torch.rows import write_csv
 from facedet_torch.settings import from_settings
-from facedet_torch.structures import Dataset
+from facedet_torch.structures import Dataset, Sample
 
-WIDER_AND_PORTRAITS = [{"path": "wider", "split": "train"}, "cuhk_points"]
+WIDER = {"path": "wider", "split": "train"}
+NEGATIVES = "negatives/train"
+REPLAYED_SCENES = 300
+AP_TOLERANCE = 0.02  # a smaller loss is within the noise of a few held-out images
 PROBES = 50  # labelled images on which a trained fcn must prove itself
 KEPT_SHARE = 0.5  # of the faces that it found there before fine-tuning
 TRIAL_STEPS = 300  # a shorter run from scratch is a trial, and need not find any
@@ -31,7 +38,7 @@ def fit_classifier(settings: dict[str, Any], device: torch.device, checkpoint: C
     if settings["init"] not in ("auto", None):
         raise InputError("only fcn can be fine-tuned; a window classifier is trained from scratch")
     face_sources = settings["faces"] or ("cuhk_points" if root else "demo:train")
-    scene_source = settings["scenes"] or ("negatives/train" if root else "demo:train_scenes")
+    scene_source = settings["scenes"] or (NEGATIVES if root else "demo:train_scenes")
     sets = [dataset_from(source, root) for source in as_list(face_sources)]
     faces = Dataset(" and ".join(dataset.name for dataset in sets), [s for dataset in sets for s in dataset.samples])
     detector = bootstrap.train(faces, dataset_from(scene_source, root, format="negatives"))
@@ -54,25 +61,44 @@ def fit_fcn(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoi
     probes = [sample for dataset in labelled for sample in dataset.samples if len(sample)]
     probes = probes[:: len(probes) // PROBES + 1]
 
-    trainer = Trainer(start.network, training, device, settings["seed"], checkpoint)
-    ap_before = ap_by_height(start, held_out) if is_tuned else {}
-    found_before = share_found(start, probes) if is_tuned else None
-    trainer.train(labelled, negatives)
+    trainer = Trainer(copy.deepcopy(start.network), training, device, settings["seed"], checkpoint)
+    trainer.train(labelled, negatives, _ordinary_pictures(settings["data_root"]) if training.replay else ())
     _plot_losses(trainer.history, folder)
 
     trained = FCN(trainer.network, start.threshold)
-    for faces, ap in ap_by_height(trained, held_out).items():
-        print(f"Held-out AP, {faces} faces: {ap:.3f}" + (f" (before: {ap_before[faces]:.3f})" if ap_before else ""))
-    trained.threshold = (negatives and calibrated_threshold(trained, negatives)) or start.threshold
-    if _has_collapsed(share_found(trained, probes), found_before, trainer.step):
+    if threshold := negatives and calibrated_threshold(trained, negatives):
+        trained.threshold = threshold
+    print(f"Threshold: {trained.threshold:.3f}, {'calibrated' if threshold else 'kept, for want of face-free scenes'}")
+    if _has_collapsed(share_found(trained, probes), share_found(start, probes) if is_tuned else None, trainer.step):
         checkpoint.remove()
         raise InputError(
             "training failed: the model misses the faces that it was trained on, so no file is written. "
             f"Lower model.training.learning_rate from {training.learning_rate:g}, or check the labels"
         )
+    if _validate(trained, start if is_tuned else None, held_out) < -AP_TOLERANCE:
+        print("Fine-tuning made the model worse on those images, so the file holds the starting model, unchanged.")
+        return start
     data = ", ".join(f"{dataset.name} ({len(dataset.samples)} images)" for dataset in [*labelled, negatives] if dataset)
     trained.training_data = f"{start.training_data}; fine-tuned on {data}" if is_tuned else data
     return trained
+
+
+def _validate(trained: FCN, start: FCN | None, held_out: list[Sample]) -> float:
+    """Print the APs on the held-out images, and return their mean gain."""
+    print(f"Held out: {len(held_out)} images, with {sum(map(len, held_out))} faces.")
+    after = ap_by_height(trained, held_out)
+    before = ap_by_height(start, held_out) if start else {}
+    for faces, ap in after.items():
+        print(f"Held-out AP, {faces} faces: {ap:.3f}" + (f" (before: {before[faces]:.3f})" if before else ""))
+    return statistics.fmean(after[faces] - ap for faces, ap in before.items()) if before else 0
+
+
+def _ordinary_pictures(root: str | None) -> list[Dataset]:
+    """For replay: some of WIDER's training scenes, or else the demo set."""
+    if not (root and Path(root, "wider", "WIDER_train").expanduser().is_dir()):
+        return [open_demo(part) for part in ("train", "train_scenes")]
+    wider = dataset_from(WIDER, root)
+    return [replace(wider, samples=wider.samples[:: len(wider.samples) // REPLAYED_SCENES + 1])]
 
 
 def _starting_point(settings: dict[str, Any]) -> tuple[FCN, bool]:
@@ -98,10 +124,11 @@ def _training_settings(model: dict[str, Any], is_tuned: bool) -> dict[str, Any]:
 
 def _training_sets(settings: dict[str, Any]) -> tuple[list[Dataset], Dataset | None]:
     root = settings["data_root"]
-    labelled = [dataset_from(source, root) for source in as_list(settings["faces"] or WIDER_AND_PORTRAITS)]
+    labelled = [dataset_from(source, root) for source in as_list(settings["faces"] or [WIDER, "cuhk_points"])]
     if any(dataset.rule == "wider" and "hard" in dataset.samples[0].tags for dataset in labelled):
         raise InputError("that is WIDER's validation split; to train on WIDER, give {path: wider, split: train}")
-    scenes = settings["scenes"] or (None if settings["faces"] else "negatives/train")
+    has_negatives = not settings["faces"] or (root and Path(root, NEGATIVES).expanduser().is_dir())
+    scenes = settings["scenes"] or (NEGATIVES if has_negatives else None)
     return labelled, dataset_from(scenes, root, format="negatives") if scenes else None
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import ImageFilter
 
 import facedet_torch as fd
 from facedet_torch import classifiers
@@ -154,3 +155,25 @@ def test_training_that_ruins_the_model_writes_no_file(command, portrait):
     settings = "model=fcn faces=a.csv out=own.safetensors model.training.steps=20 model.training.learning_rate=0.5"
     status, _, errors = command("train", *settings.split())
     assert status == 2 and "learning_rate" in errors and not list(Path().glob("own.*"))
+
+
+def test_fine_tuning_learns_line_drawings_and_keeps_the_rest(command, astronaut, portrait):
+    drawing = portrait.filter(ImageFilter.FIND_EDGES)
+    drawing.save("a.png")
+    Path("a.csv").write_text("image,x1,y1,x2,y2\na.png,80,52,175,170\n")
+    status, printed, _ = command("train", "model=fcn", "faces=a.csv", "out=own.safetensors", "model.training.steps=120")
+    start, tuned = fd.load(), fd.load("own.safetensors")
+    assert status == 0 and "Held out: 0 images" in printed
+    assert tuned(drawing, 0.02).scores[0] > max(start(drawing, 0.02).scores.tolist(), default=0) + 0.2
+    before, after = start(astronaut), tuned(astronaut)
+    assert len(after) == 1 and (after.landmarks - before.landmarks).abs().max() < 2.5
+
+
+def test_a_worse_model_is_not_handed_over(command, portrait, monkeypatch):
+    portrait.save("a.png")
+    Path("a.csv").write_text("image,x1,y1,x2,y2\na.png,80,52,175,170\n")
+    aps = iter([{"all": 0.7}, {"all": 0.8}])  # after, and before
+    monkeypatch.setattr("facedet_torch.fitting.ap_by_height", lambda *_: next(aps))
+    status, printed, _ = command("train", "model=fcn", "faces=a.csv", "out=own.safetensors", "model.training.steps=2")
+    assert status == 0 and "worse" in printed
+    torch.testing.assert_close(fd.load("own.safetensors").state_dict(), fd.load().state_dict(), rtol=0, atol=0)

@@ -11,6 +11,8 @@ training: # null takes the value below
   learning_rate: null
   weight_decay: null
   freeze_norms: null
+  anchor: null
+  replay: null
   held_out: null
   memory_gb: null
   compile: null
@@ -23,6 +25,8 @@ from_scratch:
   learning_rate: 0.005
   weight_decay: 0.05
   freeze_norms: false # true keeps the batch norms' statistics
+  anchor: 0 # the share of the way that a step pulls the weights back to their start
+  replay: 0 # the share of the crops that show ordinary pictures, on which the starting model is imitated
   held_out: 0.04 # the share of the labelled images kept for validation
   memory_gb: 8.0 # for decoded images; a larger set is taken in turns
   compile: true # on CUDA
@@ -32,5 +36,8 @@ finetuning: # where it differs
   crop: 256
   learning_rate: 0.0005
   held_out: 0.1
+  weight_decay: 0
   freeze_norms: true
+  anchor: 0.006
+  replay: 0.25
   compile: false

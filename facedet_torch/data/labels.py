@@ -34,6 +34,7 @@ class Label(NamedTuple):
     points: Sequence[float] | None = None  # five x y, NaN where not given
     tags: Collection[str] = ()
     ignored: bool = False
+    is_centre: bool = False  # whether the box is only a point
 
 
 @dataclass
@@ -128,9 +129,13 @@ def _placed(face: Label, scale: tuple[float, float], frame: Frame, path: Path) -
     """In the reader's pixels. A face that cannot be on that page is an error."""
     box, points = (part and [value * scale[n % 2] for n, value in enumerate(part)] for part in (face.box, face.points))
     width, height = frame.size
+    if not (box or points):
+        raise InputError(f"{face.where}: a face has neither a box nor points")
     known = [value for value in box or points or () if not math.isnan(value)]
     if not all(map(math.isfinite, box or ())):
         raise InputError(f"{face.where}: the box is not four numbers")
+    if box and not face.is_centre and not (box[2] > box[0] and box[3] > box[1]):
+        raise InputError(f"{face.where}: the box has no area; x2 must exceed x1, and y2 must exceed y1")
     if max(known) < LARGEST_SHARE and scale != frame.size:
         raise InputError(f"{face.where} gives a face as shares of the image; give it in pixels")
     left, top, right, bottom = box or (min(known[::2]), min(known[1::2]), max(known[::2]), max(known[1::2]))
@@ -151,13 +156,6 @@ def _sample(name: str, path: Path, page: int, faces: list[Label]) -> Sample:
         page,
         ignored=torch.tensor([face.ignored for face in faces], dtype=torch.bool),
     )
-
-
-def checked_box(corners: Sequence[float], where: object) -> list[float]:
-    left, top, right, bottom = corners
-    if not (right > left and bottom > top):
-        raise InputError(f"{where}: the box has no area")
-    return list(corners)
 
 
 def declared_size(width: Any, height: Any) -> Size | None:

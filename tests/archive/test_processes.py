@@ -4,7 +4,9 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -78,7 +80,7 @@ def test_a_picture_that_fills_the_memory_gets_an_error_row(command, photos):
         "    def limited(*arguments):\n"
         "        scanner = prepare(*arguments)\n"
         "        used = int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()\n"
-        "        resource.setrlimit(resource.RLIMIT_AS, (used + 700 * 2**20,) * 2)\n"
+        "        resource.setrlimit(resource.RLIMIT_AS, (used + 550 * 2**20,) * 2)\n"
         "        return scanner\n"
         "    Scanner.prepare = limited\n"
     )
@@ -120,24 +122,17 @@ def test_a_bad_model_is_one_line(command, astronaut_path):
 def test_ray_loses_a_worker_and_no_row(detect, photos, monkeypatch, model):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on Linux too, this keeps Ray on loopback
-    ray = pytest.importorskip("ray")
-    # Even with the dashboard and the statistics off, this server asks cloud metadata services where it runs.
-    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
-    from ray.cluster_utils import Cluster
-
+    if not find_spec("ray"):
+        pytest.skip("needs ray")
     photos(800)
     detect()
-    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
-    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    try:
-        second = cluster.add_node(**node)
-        out = Path("ray.jsonl")
-        with subprocess.Popen([*DETECT, *model, "photos", "--out", out, "--ray", cluster.address]) as job:
+    out, start = Path("ray.jsonl"), [sys.executable, Path(__file__).parents[1] / "support" / "cluster.py"]
+    with subprocess.Popen(start, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster:
+        address = cluster.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        with subprocess.Popen([*DETECT, *model, "photos", "--out", out, "--ray", address]) as job:
             wait_for_rows(job, out, 0)
             assert line_count(out) < 800
-            cluster.remove_node(second, allow_graceful=False)
+            print(file=cluster.stdin, flush=True)
             assert job.wait(300) == 0
-        assert out.read_bytes() == Path("faces.jsonl").read_bytes()
-    finally:
-        ray.shutdown()
-        cluster.shutdown()
+    assert out.read_bytes() == Path("faces.jsonl").read_bytes()

@@ -78,6 +78,7 @@ def test_labels_on_pixels_that_are_not_square_are_stretched(write):
         ({"a.csv": f"{HEADER}\na.jpg,.1,.1,.5,.5\na.jpg,.6,.6,1.01,.9"}, "line 2 gives a face as shares"),
         ({"a.csv": f"{HEADER}\na.jpg,1,2,9,9\na.jpg,200,10,240,40"}, "line 3: the face at 200 10 240 40 lies outside"),
         ({"a.json": coco(bbox=[10, 60, 20, 20])}, "lies outside a.jpg, which is 100×50"),
+        ({"a.json": coco(bbox=[30, 30, -20, -25])}, "x2 must exceed x1"),
         ({"a.json": coco(iscrowd="perhaps")}, "neither yes nor no"),
         ({"a.csv": f"{HEADER},label\na.jpg,1,2,9,9,face\na.jpg,1,2,9,9,masked face\na.jpg,1,2,9,9,Anna"}, "classes"),
         ({"a.csv": f"{HEADER},label\na.jpg,1,2,9,9,face\na.jpg,1,2,9,9,Anna"}, "Anna, face.*classes"),

@@ -50,7 +50,7 @@ def _label(annotation: dict[str, Any], where: str) -> Label:
     if len(annotation["bbox"]) != 4:
         raise InputError(f"{where}: a bbox is not four numbers")
     left, top, width, height = map(float, annotation["bbox"])
-    box = common.checked_box([left, top, left + width, top + height], where)
+    box = [left, top, left + width, top + height]
     tags = common.attribute_tags((annotation.get("attributes") or {}).items())
     tags |= common.tag_set(annotation.get("tags") or [])
     ignored = any(common.is_yes(annotation.get(flag), flag, where) for flag in ("iscrowd", "ignore"))

@@ -83,11 +83,12 @@ class FaceTable(Spreadsheet):
             if points[:2] == points[2:]:
                 raise InputError(f"{where}: both eyes are at one point")
             points += self._numbers(LOWER_FACE, entry) or [math.nan] * 6
-        elif not box and (centre := self._numbers(CENTRE, entry)):
-            box = centre * 2
+        centre = None if box or points else self._numbers(CENTRE, entry)
         tags = common.tag_set(cells.get("tags", cells.get("tag", "")))
         tags |= {title for column, title in self._flags.items() if cells[column].lower() in YES}
         ignored = common.is_yes(cells.get("ignore", ""), "ignore", where)
+        if centre:
+            return Label(where, centre * 2, None, tags, ignored, is_centre=True)
         return Label(where, box, points, tags, ignored) if box or points else None
 
     def _box(self, entry: Entry) -> list[float] | None:
@@ -96,7 +97,7 @@ class FaceTable(Spreadsheet):
         elif box := self._numbers(SIZED, entry):
             left, top, width, height = box
             box = [left, top, left + width, top + height]
-        return box and common.checked_box(box, entry.where)
+        return box
 
     def _size(self, entry: Entry, face: Label | None) -> Size | None:
         """Beside a box's corners, `width` and `height` are the image's, unless they are the box's own."""

@@ -73,4 +73,4 @@ def _label(item: Element, where: Path) -> Label:
     attributes += [(_text(attribute, "name"), _text(attribute, "value")) for attribute in item.iter("attribute")]
     difficult = _text(item, "difficult")
     ignored = difficult.lower() != "unspecified" and common.is_yes(difficult, "difficult", where)
-    return Label(where, common.checked_box(corners, where), None, common.attribute_tags(attributes), ignored)
+    return Label(where, corners, None, common.attribute_tags(attributes), ignored)

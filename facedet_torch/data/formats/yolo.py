@@ -99,7 +99,7 @@ def _label(line: Line, has_points: bool) -> Label:
         raise InputError(
             f"{line}: expected a class, then a box's centre and size, or a polygon, as shares of the image"
         )
-    return Label(line, common.checked_box(box, line))
+    return Label(line, box)
 
 
 def _points_fit_box(numbers: list[float]) -> bool:

@@ -18,6 +18,7 @@ from facedet_torch.errors import InputError
 from facedet_torch.fcn.layers import STRIDES
 from facedet_torch.fcn.network import Network
 from facedet_torch.fcn.training import render, render_cpu
+from facedet_torch.fcn.training.anchor import Anchor, distillation_loss
 from facedet_torch.fcn.training.assignment import SimOTA
 from facedet_torch.fcn.training.augment import Augmentation, draw_augmentation, without_illegible
 from facedet_torch.fcn.training.loss import TERMS, detection_loss
@@ -50,6 +51,8 @@ class TrainingSettings:
     learning_rate: Share
     weight_decay: Annotated[float, between(0, 10)]
     freeze_norms: bool
+    anchor: Share
+    replay: Annotated[float, between(0, 0.9)]
     held_out: Annotated[float, between(0, 0.9)]
     memory_gb: Annotated[float, between(1e-3, 1e4)]
     compile: bool
@@ -85,6 +88,8 @@ class Trainer:
         self.network.requires_grad_(True)
         self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizers = self._optimizers()
+        self.anchor = Anchor(self.network)  # before a checkpoint is loaded
+        self.replay: Pool | None = None
         self.assigner = SimOTA(self.settings.crop, self.device)
         self.use_bfloat16 = _has_bfloat16(self.device)
         on_cpu = self.device.type == "cpu"
@@ -95,7 +100,10 @@ class Trainer:
             self.render = torch.compile(self.render, dynamic=False)
             self.forward = torch.compile(self.network, dynamic=False)
 
-    def train(self, labelled: Sequence[Dataset], negatives: Dataset | None) -> None:
+    def train(self, labelled: Sequence[Dataset], negatives: Dataset | None, ordinary: Sequence[Dataset] = ()) -> None:
+        """`ordinary` are the pictures for replay. Their labels only say where to look."""
+        if ordinary and self.settings.replay:
+            self.replay = Pool(*training_parts(ordinary, None, 0, self.settings.memory_gb)[0], self.device)
         parts = training_parts(labelled, negatives, self.settings.held_out, self.settings.memory_gb)
         self._resume()
         self.network.train(not self.settings.freeze_norms)
@@ -130,9 +138,9 @@ class Trainer:
         with ThreadPoolExecutor(1) as drawer:
             upcoming = drawer.submit(self._draw, pool, self.step)
             while self.progress < 1 and self.step < end:
-                batch = upcoming.result()
+                drawn = upcoming.result()
                 upcoming = drawer.submit(self._draw, pool, self.step + 1)
-                losses.append(self._learn(pool, batch))
+                losses.append(self._learn(drawn))
                 self.step += 1
                 now = time.monotonic()
                 self.seconds += now - (clock or now)
@@ -145,20 +153,37 @@ class Trainer:
                     self._save()
                     saved_at = self.seconds
 
-    def _draw(self, pool: Pool, step: int) -> Batch:
-        """The same for a seed and a step, so that a resumed run equals an unbroken one."""
+    def _draw(self, pool: Pool, step: int) -> list[tuple[Pool, Batch]]:
+        """The labelled crops, then any for replay. A seed and a step decide them, so a run can resume."""
         random = np.random.default_rng([self.seed, step])
-        mosaics, targets = draw_mosaics(pool, self.settings.batch, self.settings.crop, random)
-        augmentation = draw_augmentation(self.settings.batch, self.settings.crop, random)
+        if not self.replay:
+            return [(pool, self._draw_from(pool, self.settings.batch, random))]
+        replayed = min(math.ceil(self.settings.replay * self.settings.batch), self.settings.batch - 1)
+        counts = (pool, self.settings.batch - replayed), (self.replay, replayed)
+        return [(source, self._draw_from(source, count, random)) for source, count in counts]
+
+    def _draw_from(self, pool: Pool, count: int, random: np.random.Generator) -> Batch:
+        mosaics, targets = draw_mosaics(pool, count, self.settings.crop, random)
+        augmentation = draw_augmentation(count, self.settings.crop, random)
         batch = Batch(mosaics, augmentation, without_illegible(targets, augmentation)).map(torch.from_numpy)
         return batch.map(Tensor.pin_memory) if self.device.type == "cuda" else batch
 
-    def _learn(self, pool: Pool, batch: Batch) -> Tensor:
-        batch = batch.map(lambda tensor: tensor.to(self.device, non_blocking=True))
-        pixels = self.render(pool.pixels, self.settings.crop, batch.mosaics, batch.augmentation)
+    def _losses(self, drawn: list[tuple[Pool, Batch]]) -> Tensor:
+        sent = [(pool, batch.map(lambda part: part.to(self.device, non_blocking=True))) for pool, batch in drawn]
+        crops = [
+            self.render(pool.pixels, self.settings.crop, batch.mosaics, batch.augmentation) for pool, batch in sent
+        ]
+        pixels = torch.cat(crops) if self.replay else crops[0]
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.use_bfloat16):
             predictions = self.forward(pixels, self.convolve)
-        losses = detection_loss(predictions, batch.targets, self.assigner)
+            earlier = self.anchor.start(pixels, self.convolve) if self.replay else None
+        _, labelled = sent[0]
+        own = len(crops[0])
+        losses = detection_loss(predictions[:own], labelled.targets, self.assigner)
+        return losses if earlier is None else losses + distillation_loss(predictions, earlier, own)
+
+    def _learn(self, drawn: list[tuple[Pool, Batch]]) -> Tensor:
+        losses = self._losses(drawn)
         losses.sum().backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
         schedule = min((self.progress + 1e-4) / WARM_UP, 1, (1 - self.progress) / DECAY)
@@ -166,6 +191,8 @@ class Trainer:
             optimizer.param_groups[0]["lr"] = self.settings.learning_rate * schedule
             optimizer.step()
             optimizer.zero_grad()
+        if self.settings.anchor:
+            self.anchor.pull(self.settings.anchor * schedule)
         return losses.detach()
 
     def _log(self, losses: list[float], bar: tqdm) -> None:

@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
@@ -24,7 +25,18 @@ SENSOR_DATA = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 PLAIN_COLOURS = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
 READ_BUFFER = 2**24  # bytes
 
-logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what matters of its complaints becomes an error
+
+_complaint: ContextVar[str | None] = ContextVar("complaint", default=None)  # this thread's last
+
+
+class _Listener(logging.Handler):
+    """tifffile fills up a short strip, and only logs an error. With a handler, it prints nothing either."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _complaint.set(record.getMessage().rpartition("> ")[2])
+
+
+logging.getLogger("tifffile").addHandler(_Listener(logging.ERROR))
 
 
 def pictures(file: BinaryIO) -> Iterator[Picture]:
@@ -104,14 +116,15 @@ def _has_codec(page: TiffPage) -> bool:
 
 def _decode(page: TiffPage, orientation: Orientation, _reduction: int) -> ndarray:
     samples = np.zeros(page.shaped, page.dtype)
-    fault: Any = None
+    _complaint.set(None)
     try:
         if not _read_with_libtiff(page, samples):
             page.asarray(out=samples.view(), squeeze=False, maxworkers=1, buffersize=READ_BUFFER)
+        fault = _complaint.get()
     except MemoryError:
         raise
     except Exception as error:  # each codec has its own. The strips before the fault are in `samples`
-        fault = error
+        fault = str(error) or type(error).__name__
     is_cut = page.dataoffsets[-1] + page.databytecounts[-1] > page.parent.filehandle.size
     if is_cut and (fault or page.compression == COMPRESSION.JPEG):  # a JPEG strip decodes however short it is
         fault = "the file is truncated"
