@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from table import markdown
+from table import fastest_rivals, markdown, rows_of
 
 import facedet_torch as fd
 from facedet_torch.devices import choose_device, describe
@@ -62,5 +62,5 @@ def timed(benchmark, device):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    rows = [row.as_dict(include_data=False) for row in config._benchmarksession.benchmarks if row.stats.data]
-    terminalreporter.line(markdown(rows))
+    rows = rows_of(row.as_dict(include_data=False) for row in config._benchmarksession.benchmarks if row.stats.data)
+    terminalreporter.line(markdown(rows, fastest_rivals(rows)))

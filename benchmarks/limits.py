@@ -1,4 +1,4 @@
-"""The least time that a job's arithmetic and memory traffic allow, from this device's measured ceilings."""
+"""The least time that `fcn`'s arithmetic and memory traffic allow, from this device's measured ceilings."""
 
 import time
 from functools import cache
@@ -6,20 +6,6 @@ from functools import cache
 import torch
 
 from facedet_torch.fcn.detector import LAST_LEVEL_SIDE
-
-# For each window: multiply-adds, and scattered accesses to a histogram or a table. None is counted twice.
-WINDOW_WORK = {
-    "euclidean": (800, 400),
-    "correlation": (800, 400),
-    "pca": (1200, 400),
-    "perceptron": (800, 400),
-    "snow": (400, 400),
-    "gradient": (3 * 59 * 59, 3600),
-    "mlp": (400 * 96 + 96 * 32, 400),
-    "cnn": (25 * 16 + 9 * 16 * 32 + 9 * 32 * 48, 0),
-    "svm": (1800, 18),
-    "gabor": (80 * 157, 0),
-}
 
 
 def _best_rate(work, amount, device):
@@ -35,23 +21,14 @@ def _best_rate(work, amount, device):
 
 @cache
 def ceilings(device):
-    """Each second: float32 multiply-adds, bytes copied, and increments of a histogram."""
+    """Each second: float32 multiply-adds, and bytes copied."""
     side = 1536 if device.type == "cpu" else 8192
     matrix, block = torch.randn(side, side, device=device), torch.ones(2**28, dtype=torch.uint8, device=device)
-    copy, levels = torch.empty_like(block), torch.randint(256, (4 * side, 400), device=device)
-    counts, ones = torch.zeros(len(levels), 256, dtype=torch.int32, device=device), torch.ones_like(levels).int()
+    copy = torch.empty_like(block)
     return (
         _best_rate(lambda: matrix @ matrix, side**3, device),
         _best_rate(lambda: copy.copy_(block), 2 * len(block), device),
-        _best_rate(lambda: counts.scatter_add_(1, levels, ones), levels.numel(), device),
     )
-
-
-def scan_limit(name, windows, device, equalized=True):
-    if name not in WINDOW_WORK:  # a cascade's work depends on the picture
-        return None
-    (products, scattered), (multiply, _, scatter) = WINDOW_WORK[name], ceilings(device)
-    return windows * (products / multiply + (scattered / scatter if equalized and device.type == "cpu" else 0))
 
 
 def network_limit(detector, width, height, device):

@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from limits import scan_limit
 
 import facedet_torch as fd
 from facedet_torch.detectors import shipped
@@ -11,7 +10,8 @@ from facedet_torch.images import as_pixels, to_grey
 from facedet_torch.windows.pyramid import pyramid_levels
 
 SIZES = [(160, 120), (640, 480), (2000, 1500)]
-MODELS = [name for name in shipped() if name != "fcn"]
+OWN_FEATURES = ["adaboost", "cnn", "gabor", "svm"]  # these equalise no window, so `plain_scan` is no rival of theirs
+EQUALISING = [name for name in shipped() if name not in ("fcn", *OWN_FEATURES)]
 
 
 def plain_scan(level, template):
@@ -64,21 +64,22 @@ def test_baseline(timed, image):
     timed(work, group(image, "both"), "tiled plain torch", count, "windows", rival=True, rounds=rounds(image))
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_model(timed, image, device, name):
+@pytest.mark.parametrize("name", EQUALISING)
+def test_equalising_model(timed, image, device, name):
+    if name == "mlp" and rounds(image):
+        pytest.skip("slow, at the rate that it has on the smaller image")
     detector = fd.load(name, device)
     count = window_count(image, detector.classifier.size)
-    if image.numel() > 1e6 and not image.is_cuda and name in ("mlp", "cnn"):
-        pytest.skip("slow, at the rate that it has on the smaller image")
-    timed(
-        lambda: detector.score_maps(image),
-        group(image, "both"),
-        name,
-        count,
-        "windows",
-        rounds=rounds(image),
-        limit=scan_limit(name, count, device),
-    )
+    timed(lambda: detector.score_maps(image), group(image, "both"), name, count, "windows", rounds=rounds(image))
+
+
+@pytest.mark.parametrize("backend", ["fused", "torch"])
+@pytest.mark.parametrize("name", OWN_FEATURES)
+@pytest.mark.parametrize("image", SIZES[:2], indirect=True, ids=["160x120", "640x480"])
+def test_model_with_its_own_features(timed, image, device, name, backend):
+    detector = fd.load(name, device, backend=backend)
+    count = window_count(image, detector.classifier.size)
+    timed(lambda: detector.score_maps(image), group(image, name), backend, count, "windows", rival=backend == "torch")
 
 
 @pytest.mark.parametrize("backend", ["fused", "torch"])
