@@ -47,8 +47,11 @@ class Comparison:
             raise InputError("give at least one model")
         self.files = {name: self._open_file(name) for name in self.models if name not in classifiers.names()}
         for name in self.models:
-            if name not in self.files:  # a bad setting should not wait until the other models have run
-                Bootstrap.of(settings[name], self.device, 0)
+            if name in self.files:
+                continue
+            if name not in settings:
+                raise InputError(f"the classifier {name} has no conf/model/{name}.yaml")
+            Bootstrap.of(settings[name], self.device, 0)  # a bad setting should not wait for the other models' runs
         root = settings["data_root"]
         test = dict(settings["test"])
         self.scenes = dataset_from(test.pop("scenes"), root, format="negatives")
