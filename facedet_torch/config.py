@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -43,6 +44,7 @@ def model_settings() -> dict[str, Any]:
 
 def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> None:
     """Run `task` under Hydra. A mistake of the user's ends in one line and exit status 2."""
+    warnings.filterwarnings("ignore", "The version_base parameter")  # Hydra 1.3 needs it, and 1.4 calls it outdated
     ConfigStore.instance().store("all_models", model_settings())
 
     def job(config: DictConfig) -> None:

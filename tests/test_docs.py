@@ -39,7 +39,6 @@ def test_the_recipes_for_adding_things(tmp_path, portrait):
             file.write(added)
     (tmp_path / "set").mkdir()
     portrait.save(tmp_path / "set/a.jpg")
-    (tmp_path / "set/faces.lst").write_text("a.jpg 80 52 175 170\n")
 
     def facedet(arguments):
         command = [sys.executable, "-m", "facedet_torch", *arguments.split()]
@@ -51,6 +50,7 @@ def test_the_recipes_for_adding_things(tmp_path, portrait):
     facedet("detect set --yolo labels --out faces.jsonl")
     (labels,) = tmp_path.glob("labels/set/a-*.txt")
     assert list(map(float, labels.read_text().split())) == pytest.approx([0, 0.42, 0.44, 0.32, 0.48], abs=0.03)
+    (tmp_path / "set/faces.lst").write_text("a.jpg 80 52 175 170\n")
     facedet("evaluate experiment=unconstrained datasets=[set] models=[faces.jsonl] hydra.run.dir=run")
     assert "faces,set,all,recall,1\n" in (tmp_path / "run/results.csv").read_text()
 
