@@ -32,6 +32,11 @@ def json_line(value: Any) -> bytes:
     return text.encode(errors="backslashreplace") + b"\n"
 
 
+def line_start(path: str) -> bytes:
+    """A row's line, up to the key after its path."""
+    return json_line({"path": path}).removesuffix(b"}\n") + b", "
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)

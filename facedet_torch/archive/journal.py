@@ -19,7 +19,7 @@ from typing import Any, BinaryIO, NamedTuple
 from facedet_torch.archive import upgrade
 from facedet_torch.errors import InputError
 from facedet_torch.files import checksum, replacing
-from facedet_torch.rows import Row, json_line
+from facedet_torch.rows import Row, json_line, line_start
 
 FORMAT = 2
 # Paths are bytes, since a file's name need not be valid text. A row's `rest` is its line after the path.
@@ -243,7 +243,7 @@ class Journal:
 
 
 def _line(shown: bytes, rest: bytes) -> bytes:
-    return json_line({"path": os.fsdecode(shown)})[:-2] + b", " + rest
+    return line_start(os.fsdecode(shown)) + rest
 
 
 def _is_stump(rest: bytes, expected: bytes) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from facedet_torch.archive.naming import export_name
-from facedet_torch.rows import RAW_SUFFIXES, json_line
+from facedet_torch.rows import RAW_SUFFIXES, line_start
 
 DEFAULT_MAX_FACES = 5000  # in format 1
 NOTICE = (
@@ -64,7 +64,7 @@ def _take_rows(db: sqlite3.Connection, output: Path) -> None:
             if stale and not is_whole:  # dropped already, just before a kill
                 file.seek(-len(text), os.SEEK_CUR)
                 continue
-            start = json_line({"path": os.fsdecode(shown)})[:-2] + b", "
+            start = line_start(os.fsdecode(shown))
             lines = text.partition(b"\0")[0].split(b"\n")[:-1]
             is_cut = len(lines) < count and all(line.startswith(start) for line in lines)
             for line in lines if is_whole or is_cut else ():
