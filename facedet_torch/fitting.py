@@ -25,6 +25,7 @@ from facedet_torch.structures import Dataset, Sample
 
 WIDER = {"path": "wider", "split": "train"}
 NEGATIVES = "negatives/train"
+COLOUR_NEGATIVES = "colour_negatives/train"
 REPLAYED_SCENES = 300
 AP_TOLERANCE = 0.02  # a smaller loss is within the noise of a few held-out images
 PROBES = 50  # labelled images on which a trained fcn must prove itself
@@ -40,8 +41,7 @@ def fit_classifier(settings: dict[str, Any], device: torch.device, checkpoint: C
     face_sources = settings["faces"] or ("cuhk_points" if root else "demo:train")
     scene_source = settings["scenes"] or (NEGATIVES if root else "demo:train_scenes")
     sets = [dataset_from(source, root) for source in as_list(face_sources)]
-    faces = Dataset(" and ".join(dataset.name for dataset in sets), [s for dataset in sets for s in dataset.samples])
-    detector = bootstrap.train(faces, dataset_from(scene_source, root, format="negatives"))
+    detector = bootstrap.train(_joined(sets), dataset_from(scene_source, root, format="negatives"))
     bootstrap.calibrate()
     return detector
 
@@ -65,7 +65,7 @@ def fit_fcn(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoi
     trainer.train(labelled, negatives, _ordinary_pictures(settings["data_root"]) if training.replay else ())
     _plot_losses(trainer.history, folder)
 
-    trained = FCN(trainer.network, start.threshold)
+    trained = FCN(trainer.network, start.threshold, name=start.name)
     if threshold := negatives and calibrated_threshold(trained, negatives):
         trained.threshold = threshold
     print(f"Threshold: {trained.threshold:.3f}, {'calibrated' if threshold else 'kept, for want of face-free scenes'}")
@@ -109,12 +109,14 @@ def _starting_point(settings: dict[str, Any]) -> tuple[FCN, bool]:
             "set data_root=DIR to train fcn on WIDER FACE, or faces=PATH to fine-tune it on your own labels"
         )
     if init == "auto":
-        init = "fcn" if settings["faces"] else None
+        init = model["name"] if settings["faces"] else None
     torch.manual_seed(settings["seed"])
-    detector = load(init, "cpu") if init else FCN(Network(model["widths"], model["depths"], model["heads"]))
+    if not init:
+        return FCN(Network(model["widths"], model["depths"], model["heads"]), name=model["name"]), False
+    detector = load(init, "cpu")
     if not isinstance(detector, FCN):
         raise InputError(f"init={init} is a {detector.name} model, not fcn")
-    return detector, bool(init)
+    return detector, True
 
 
 def _training_settings(model: dict[str, Any], is_tuned: bool) -> dict[str, Any]:
@@ -127,9 +129,15 @@ def _training_sets(settings: dict[str, Any]) -> tuple[list[Dataset], Dataset | N
     labelled = [dataset_from(source, root) for source in as_list(settings["faces"] or [WIDER, "cuhk_points"])]
     if any(dataset.rule == "wider" and "hard" in dataset.samples[0].tags for dataset in labelled):
         raise InputError("that is WIDER's validation split; to train on WIDER, give {path: wider, split: train}")
-    has_negatives = not settings["faces"] or (root and Path(root, NEGATIVES).expanduser().is_dir())
-    scenes = settings["scenes"] or (NEGATIVES if has_negatives else None)
-    return labelled, dataset_from(scenes, root, format="negatives") if scenes else None
+    present = [part for part in (NEGATIVES, COLOUR_NEGATIVES) if root and Path(root, part).expanduser().is_dir()]
+    scenes = settings["scenes"] or present or ([] if settings["faces"] else NEGATIVES)
+    negatives = [dataset_from(source, root, format="negatives") for source in as_list(scenes)]
+    return labelled, _joined(negatives) if negatives else None
+
+
+def _joined(sets: list[Dataset]) -> Dataset:
+    names = dict.fromkeys(dataset.name for dataset in sets)
+    return Dataset(" and ".join(names), [sample for dataset in sets for sample in dataset.samples])
 
 
 def _has_collapsed(found: float, found_before: float | None, steps: int) -> bool:

@@ -16,6 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Kind = TypeVar("Kind")
 
 CONF = "facedet_torch.conf"
+FCN_NAMES = ("fcn", "fcn-large")  # every other model is a window classifier
 
 
 def between(low: float, high: float) -> Meta:
@@ -69,14 +70,14 @@ def choices(group: str) -> list[str]:
 
 
 def model_defaults(name: str, parse: Callable[[str], Any] = msgspec.yaml.decode) -> dict[str, Any]:
-    """`conf/model/NAME.yaml`. A classifier's training settings are laid over those of `conf/bootstrap.yaml`."""
+    """`conf/model/NAME.yaml`. It is laid over `fcn.yaml`, or a classifier's `training` over `conf/bootstrap.yaml`."""
 
     def read(path: str) -> dict[str, Any]:
         return dict(parse((files(CONF) / path).read_text("utf-8")))
 
     model = read(f"model/{name}.yaml")
     model.pop("defaults", None)  # Hydra's way to the same
-    return model if name == "fcn" else merged({"training": read("bootstrap.yaml")}, model)
+    return merged(read("model/fcn.yaml") if name in FCN_NAMES else {"training": read("bootstrap.yaml")}, model)
 
 
 def merged(defaults: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from facedet_torch.config import model_settings, run_command
 from facedet_torch.detectors.store import save
 from facedet_torch.devices import choose_device
 from facedet_torch.errors import InputError
+from facedet_torch.settings import FCN_NAMES
 from facedet_torch.tensorfiles import read_tensors
 
 
@@ -32,7 +33,7 @@ def train(settings: dict[str, Any]) -> None:
         written.parent.mkdir(parents=True, exist_ok=True)
         if not os.access(written.parent, os.W_OK):
             raise InputError(f"cannot write to {written.parent}; choose another `out`")
-    if name == "fcn":
+    if name in FCN_NAMES:
         detector = fit_fcn(settings, device, checkpoint, folder)
     else:
         detector = fit_classifier(settings, device, checkpoint)

@@ -1,7 +1,7 @@
 name: fcn
 widths: [16, 32, 64, 64] # channels at strides 4, 8, 16 and 32
 depths: [1, 3, 3, 4] # 3×3 convolutions at each
-heads: [2, 1] # and on the way back, at strides 8 and 16
+heads: [2, 1] # and on the way back, at strides 8 and 16; or at 4, 8 and 16, for an output at 4
 training: # null takes the value below
   steps: null
   minutes: null
@@ -13,6 +13,9 @@ training: # null takes the value below
   freeze_norms: null
   anchor: null
   replay: null
+  turned: null
+  inverted: null
+  patterns: null
   held_out: null
   memory_gb: null
   compile: null
@@ -27,6 +30,9 @@ from_scratch:
   freeze_norms: false # true keeps the batch norms' statistics
   anchor: 0 # the share of the way that a step pulls the weights back to their start
   replay: 0 # the share of the crops that show ordinary pictures, on which the starting model is imitated
+  turned: 0.06 # the share of the views that lie at any angle
+  inverted: 0 # the share of the crops that are photographic negatives
+  patterns: 900 # drawn pictures of cloth, among the face-free ones
   held_out: 0.04 # the share of the labelled images kept for validation
   memory_gb: 8.0 # for decoded images; a larger set is taken in turns
   compile: true # on CUDA
@@ -40,4 +46,6 @@ finetuning: # where it differs
   freeze_norms: true
   anchor: 0.006
   replay: 0.25
+  turned: 0
+  patterns: 0
   compile: false

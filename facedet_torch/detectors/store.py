@@ -8,10 +8,11 @@ from facedet_torch.classifiers.sliding import SlidingWindow
 from facedet_torch.detector import Detector
 from facedet_torch.errors import InputError
 from facedet_torch.fcn.detector import FCN
+from facedet_torch.settings import FCN_NAMES
 from facedet_torch.tensorfiles import Storable, read_tensors, write_tensors
 
 # By a file's `name`. Any other name is a window classifier's.
-FAMILIES: dict[str, type[Storable]] = {FCN.name: FCN}
+FAMILIES: dict[str, type[Storable]] = dict.fromkeys(FCN_NAMES, FCN)
 
 
 def save(detector: Detector, path: str | os.PathLike) -> None:

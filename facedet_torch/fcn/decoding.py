@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from facedet_torch.boxes import iou, longer_side, nms, sides
-from facedet_torch.fcn.layers import BOX_UNIT, CENTRE, LOG_SIZE, LOGIT, MAX_LOG_SIZE, POINTS, STRIDES, map_shapes
+from facedet_torch.fcn.layers import BOX_UNIT, CENTRE, LOG_SIZE, LOGIT, MAX_LOG_SIZE, POINTS, map_shapes
 from facedet_torch.structures import Detections
 
 NMS_OVERLAP = 0.45  # past this, two boxes are of one face
@@ -48,6 +48,7 @@ class Tile(NamedTuple):
 
     height: int
     width: int
+    strides: tuple[int, ...]  # of the network's output maps
     core: tuple[int, int, int, int]  # x1 y1 x2 y2 in the tile: the cells that are its own
     origin: tuple[int, int]  # its x and y on its level
     scale: int  # image pixels for each of the level's
@@ -67,11 +68,11 @@ class Anchors(NamedTuple):
 
 
 @lru_cache(maxsize=8)
-def anchors(height: int, width: int, device: torch.device | None = None) -> Anchors:
+def anchors(height: int, width: int, map_strides: tuple[int, ...], device: torch.device | None = None) -> Anchors:
     """Every cell of an image, row by row, finest map first."""
     centres, strides = [], []
     with torch.inference_mode(False):  # training may get these same tensors later
-        for stride, shape in zip(STRIDES, map_shapes(height, width), strict=True):
+        for stride, shape in zip(map_strides, map_shapes(height, width, map_strides), strict=True):
             y, x = torch.meshgrid([(torch.arange(side, device=device) + 0.5) * stride for side in shape], indexing="ij")
             centres.append(torch.stack([x, y], 2).flatten(0, 1))
             strides.append(torch.full_like(x, stride).view(-1, 1))
@@ -91,7 +92,7 @@ def candidates(predictions: Tensor, tile: Tile) -> Candidates:
     """From the (B, cells, OUTPUTS) predictions for one tile of each image, in the images' own pixels."""
     images, index = (predictions[..., LOGIT] > tile.min_logit).nonzero().T
     chosen = predictions[images, index].float()
-    cells = anchors(tile.height, tile.width, index.device).at(index)
+    cells = anchors(tile.height, tile.width, tile.strides, index.device).at(index)
     boxes, landmarks = decode(chosen, cells)
     left, top, right, bottom = tile.core
     x, y = cells.centres.T

@@ -15,7 +15,7 @@ from facedet_torch.detector import Detector, Search
 from facedet_torch.devices import full_precision, send
 from facedet_torch.fcn.backend import Backend, choose_backend
 from facedet_torch.fcn.decoding import MIN_VOTER_SCORE, Candidates, Tile
-from facedet_torch.fcn.layers import PATCH, STRIDES
+from facedet_torch.fcn.layers import CELL, PATCH
 from facedet_torch.fcn.network import Network
 from facedet_torch.structures import Detections
 
@@ -28,7 +28,6 @@ SURE_SCORE = 0.5  # from which a huge face claims its parts
 PART_SCORE = 0.75  # of a huge face's own: a weaker detection inside it is one of its parts
 TILE_PIXELS = 2**25  # in one pass of one image; a batch may have twice as many
 MAX_BATCH = 4096  # images
-CELL = STRIDES[-1]
 
 
 class Span(NamedTuple):
@@ -41,11 +40,11 @@ class Span(NamedTuple):
 
 
 class FCN(Detector):
-    name = "fcn"
     lowest_threshold = 0.02
 
-    def __init__(self, network: Network, threshold: float = 0.5, backend: str = "auto") -> None:
+    def __init__(self, network: Network, threshold: float = 0.5, backend: str = "auto", name: str = "fcn") -> None:
         super().__init__()
+        self.name = name
         self.network = network
         self.threshold = threshold
         self.backend = backend
@@ -57,7 +56,7 @@ class FCN(Detector):
     def from_file(cls, tensors: dict[str, Tensor], metadata: dict[str, str]) -> "FCN":
         network = Network(**json.loads(metadata["arguments"]))
         network.load_state_dict(tensors)
-        return cls(network)
+        return cls(network, name=metadata["name"])
 
     def to_file(self) -> tuple[dict[str, Tensor], dict[str, str]]:
         return self.network.state_dict(), {"arguments": json.dumps(self.network.arguments)}
@@ -93,7 +92,8 @@ class FCN(Detector):
                 for down, across in self._tiles(height, width):
                     shape = down.end - down.start, across.end - across.start
                     core = across.core_start, down.core_start, across.core_end, down.core_end
-                    tile = Tile(*shape, core, (across.start, down.start), scale, min_logit, min_size, max_size)
+                    origin = across.start, down.start
+                    tile = Tile(*shape, self.network.strides, core, origin, scale, min_logit, min_size, max_size)
                     is_whole = shape == (height, width)
                     part = pixels if is_whole else pixels[..., down.start : down.end, across.start : across.end]
                     yield backend.candidates(backend.predict(plan, part), tile)

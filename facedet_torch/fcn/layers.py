@@ -1,14 +1,14 @@
 """A trained network as plain convolutions, which is all that a back end has to run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor
 
 IMAGE = -1  # as a layer's source
-STRIDES = (8, 16, 32)  # of the output maps, which are the last layers
+CELL = 32  # the stride of the coarsest map
 PATCH = 4  # the first layer's kernel and stride, and the factor between pyramid levels
 GREY = 128  # the network sees (pixel - GREY) / CONTRAST
 CONTRAST = 64
@@ -33,6 +33,7 @@ class LayerSpec:
     step: int = 1
     coarser: int | None = None  # a layer of half the size, enlarged and added
     relu: bool = True
+    is_output: bool = False  # the outputs are the last layers, finest first
 
     @property
     def padding(self) -> int:
@@ -55,6 +56,11 @@ def last_readers(layers: Sequence[Layer]) -> dict[int | None, int]:
     return {read: index for index, layer in enumerate(layers) for read in (layer.spec.source, layer.spec.coarser)}
 
 
-def map_shapes(height: int, width: int) -> list[tuple[int, int]]:
+def output_strides(specs: Iterable[LayerSpec]) -> tuple[int, ...]:
+    """Those of the output maps, which double up to CELL."""
+    return tuple(CELL >> halvings for halvings in reversed(range(sum(spec.is_output for spec in specs))))
+
+
+def map_shapes(height: int, width: int, strides: Sequence[int]) -> list[tuple[int, int]]:
     """The rows and columns of each output map."""
-    return [(math.ceil(height / stride), math.ceil(width / stride)) for stride in STRIDES]
+    return [(math.ceil(height / stride), math.ceil(width / stride)) for stride in strides]

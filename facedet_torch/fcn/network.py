@@ -9,7 +9,7 @@ from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from facedet_torch.fcn.layers import IMAGE, LOGIT, OUTPUTS, PATCH, STRIDES, Layer, LayerSpec
+from facedet_torch.fcn.layers import IMAGE, LOGIT, OUTPUTS, PATCH, Layer, LayerSpec, output_strides
 from facedet_torch.fcn.reference import finish_layer, flattened, normalised
 from facedet_torch.settings import between, typed
 
@@ -17,13 +17,13 @@ Convolve = Callable[[Tensor, Tensor], Tensor]  # a faster 3×3 convolution, of m
 Width = Annotated[int, Meta(ge=16, le=256, multiple_of=16)]
 Widths = Annotated[Sequence[Width], Meta(min_length=4, max_length=4)]
 Depths = Annotated[Sequence[Annotated[int, between(0, 32)]], Meta(min_length=4, max_length=4)]
-Heads = Annotated[Sequence[Annotated[int, between(1, 32)]], Meta(min_length=2, max_length=2)]
+Heads = Annotated[Sequence[Annotated[int, between(1, 32)]], Meta(min_length=2, max_length=3)]
 
 FACE_PRIOR = 1e-3  # the score that every cell starts from
 
 
 def layer_specs(widths: Sequence[int], depths: Sequence[int], heads: Sequence[int]) -> list[LayerSpec]:
-    """A backbone with stages at strides 4, 8, 16 and 32, a top-down path back to 8, and an output at the last three."""
+    """A backbone with stages at strides 4, 8, 16 and 32, a top-down path back to 8 or 4, and an output at each."""
     specs: list[LayerSpec] = []
 
     def add(spec: LayerSpec, then: int = 0) -> int:
@@ -37,22 +37,22 @@ def layer_specs(widths: Sequence[int], depths: Sequence[int], heads: Sequence[in
     for width, depth in zip(widths[1:], depths[1:], strict=True):
         stages.append(add(LayerSpec(stages[-1], width, 3, step=2), then=depth))
     tops = [stages[-1]]
-    for stage, width, depth in reversed(list(zip(stages[1:3], widths[1:3], heads, strict=True))):
+    for stage, width, depth in zip(stages[-2::-1], widths[-2::-1], heads[::-1], strict=False):
         narrowed = add(LayerSpec(tops[0], width, 1, relu=False))
         tops.insert(0, add(LayerSpec(stage, width, 3, coarser=narrowed), then=depth - 1))
     for top in tops:
-        add(LayerSpec(top, OUTPUTS, 1, relu=False))
+        add(LayerSpec(top, OUTPUTS, 1, relu=False, is_output=True))
     return specs
 
 
 class Unit(nn.Module):
     """A convolution. One that keeps its shape also adds its input, which folds into its centre tap."""
 
-    def __init__(self, spec: LayerSpec, inputs: int, is_output: bool) -> None:
+    def __init__(self, spec: LayerSpec, inputs: int) -> None:
         super().__init__()
         self.spec = spec
-        self.conv = nn.Conv2d(inputs, spec.channels, spec.kernel, spec.step, spec.padding, bias=is_output)
-        self.norm = None if is_output else nn.BatchNorm2d(spec.channels, momentum=0.03)
+        self.conv = nn.Conv2d(inputs, spec.channels, spec.kernel, spec.step, spec.padding, bias=spec.is_output)
+        self.norm = None if spec.is_output else nn.BatchNorm2d(spec.channels, momentum=0.03)
         if self.conv.bias is not None:
             nn.init.normal_(self.conv.weight, std=0.01)
             nn.init.zeros_(self.conv.bias)
@@ -88,10 +88,10 @@ class Network(nn.Module):
         super().__init__()
         self.arguments = {"widths": list(widths), "depths": list(depths), "heads": list(heads)}
         self.specs = layer_specs(widths, depths, heads)
+        self.strides = output_strides(self.specs)
         self.units = nn.ModuleList()
-        for index, spec in enumerate(self.specs):
-            inputs = 3 if spec.source == IMAGE else self.specs[spec.source].channels
-            self.units.append(Unit(spec, inputs, is_output=index >= len(self.specs) - len(STRIDES)))
+        for spec in self.specs:
+            self.units.append(Unit(spec, inputs=3 if spec.source == IMAGE else self.specs[spec.source].channels))
 
     def forward(self, pixels: Tensor, convolve: Convolve | None = None) -> Tensor:
         """(B, cells, OUTPUTS) for (B, C, H, W) grey levels from 0 to 255."""
@@ -99,7 +99,7 @@ class Network(nn.Module):
         for spec, unit in zip(self.specs, self.units, strict=True):
             source = maps[spec.source] if maps else normalised(pixels)
             maps.append(finish_layer(spec, unit(source, convolve), maps))
-        return flattened(maps)
+        return flattened(maps[-len(self.strides) :])
 
     def folded(self) -> list[Layer]:
         return [unit.folded() for unit in self.units]  # type: ignore[operator]

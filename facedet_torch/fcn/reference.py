@@ -8,7 +8,7 @@ from torch import Tensor
 
 from facedet_torch.devices import full_precision
 from facedet_torch.fcn.decoding import candidates, select
-from facedet_torch.fcn.layers import CONTRAST, GREY, PATCH, STRIDES, Layer, LayerSpec
+from facedet_torch.fcn.layers import CONTRAST, GREY, PATCH, Layer, LayerSpec
 
 __all__ = ["candidates", "downsample", "predict", "prepare", "select"]
 
@@ -27,7 +27,7 @@ def predict(plan: Sequence[Layer], pixels: Tensor) -> Tensor:
         for spec, weight, bias in plan:
             source = maps[spec.source] if maps else normalised(pixels)
             maps.append(finish_layer(spec, F.conv2d(source, weight, bias, spec.step, spec.padding), maps))
-    return flattened(maps)
+    return flattened([own for own, layer in zip(maps, plan, strict=True) if layer.spec.is_output])
 
 
 def downsample(pixels: Tensor) -> Tensor:
@@ -51,6 +51,6 @@ def finish_layer(spec: LayerSpec, sums: Tensor, maps: Sequence[Tensor]) -> Tenso
     return sums.relu_() if spec.relu else sums
 
 
-def flattened(maps: Sequence[Tensor]) -> Tensor:
+def flattened(outputs: Sequence[Tensor]) -> Tensor:
     """The output maps as (B, cells, OUTPUTS)."""
-    return torch.cat([output.permute(0, 2, 3, 1).flatten(1, 2) for output in maps[-len(STRIDES) :]], 1)
+    return torch.cat([output.permute(0, 2, 3, 1).flatten(1, 2) for output in outputs], 1)

@@ -50,7 +50,7 @@ def test_decoding_agrees(fused, place, device, images):
     """CUDA decodes in plain torch, so it is held to the CPU's kernels, and those to plain torch."""
     other = reference if device.type == "cpu" else import_module("facedet_torch.fcn.cpu")
     predictions = torch.randn(images, 7 * 9 + 4 * 5 + 2 * 3, 16) * 0.7
-    tile = Tile(50, 70, core=(8, 0, 64, 40), origin=(32, 64), scale=4, min_logit=-0.2, min_size=10, max_size=150)
+    tile = Tile(50, 70, (8, 16, 32), core=(8, 0, 64, 40), origin=(32, 64), scale=4, min_logit=-0.2, min_size=10, max_size=150)
     got, expected = (
         [vars(faces.to("cpu")) for faces in backend.select(backend.candidates(given, tile), 400, 300, 0.4, 6, images)]
         for backend, given in ((fused, predictions.to(place)), (other, predictions))

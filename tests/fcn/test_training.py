@@ -91,7 +91,7 @@ def test_winograd_has_the_gradients_of_a_convolution(shape):
 
 
 def test_a_perfect_prediction_costs_nothing_and_an_ignored_face_is_free():
-    assigner, points = SimOTA(64, CPU), POINTS * 16 + 20
+    assigner, points = SimOTA(64, (8, 16, 32), CPU), POINTS * 16 + 20
     face = Targets(torch.tensor([0]), torch.tensor([[20.0, 22, 36, 42]]), points, torch.tensor([True]))
     place, stride = assigner.anchors
     inside = ((place - torch.tensor([28, 32])).abs() <= torch.tensor([8, 10])).all(1, True) & (stride == 8)

@@ -25,7 +25,7 @@ WINOGRAD = torch.kron(_ONE_AXIS, _ONE_AXIS)  # from a filter's 9 taps to its 36 
 STEM_COLUMNS = 48  # of patches at a time, which stay in the first-level cache
 
 # A `LayerSpec`, and what `prepare` adds: its input channels, its map's stride and place, and where its weights start.
-_LAYER_FIELDS = "source channels kernel step coarser relu inputs stride place weights bias"
+_LAYER_FIELDS = "source channels kernel step coarser relu is_output inputs stride place weights bias"
 LAYER = np.dtype([(name, np.int64) for name in _LAYER_FIELDS.split()])
 MAP = np.dtype([("place", np.int64), ("rows", np.int64), ("columns", np.int64)])  # its place is in the arena
 NO_LAYER = -1

@@ -8,7 +8,7 @@ from numpy import float32, ndarray
 from torch import Tensor
 
 from facedet_torch.fcn.decoding import MIN_VOTER_SCORE, NMS_OVERLAP, OWN_VOTE, Candidates, Tile
-from facedet_torch.fcn.layers import BOX_UNIT, CENTRE, LOG_SIZE, LOGIT, MAX_LOG_SIZE, POINTS, STRIDES
+from facedet_torch.fcn.layers import BOX_UNIT, CENTRE, LOG_SIZE, LOGIT, MAX_LOG_SIZE, POINTS
 from facedet_torch.jit.compiling import inlined, kernel
 from facedet_torch.jit.nms import nms_sorted
 from facedet_torch.structures import Detections
@@ -16,7 +16,8 @@ from facedet_torch.structures import Detections
 
 def candidates(predictions: Tensor, tile: Tile) -> Candidates:
     limits = np.array([*tile.core, *tile.origin, tile.scale, tile.min_logit, tile.min_size, tile.max_size], float32)
-    return Candidates(*map(torch.from_numpy, _candidates(predictions.numpy(), tile.height, tile.width, limits)))
+    columns = _candidates(predictions.numpy(), tile.height, tile.width, np.array(tile.strides), limits)
+    return Candidates(*map(torch.from_numpy, columns))
 
 
 def select(found: Candidates, height: int, width: int, threshold: float, limit: int, images: int) -> list[Detections]:
@@ -32,7 +33,7 @@ def select(found: Candidates, height: int, width: int, threshold: float, limit: 
 
 
 @kernel
-def _candidates(predictions: ndarray, height: int, width: int, limits: ndarray) -> tuple:
+def _candidates(predictions: ndarray, height: int, width: int, strides: ndarray, limits: ndarray) -> tuple:
     left, top, right, bottom, origin_x, origin_y, scale, min_logit, min_size, max_size = limits
     most = 0
     for image in range(len(predictions)):
@@ -45,7 +46,7 @@ def _candidates(predictions: ndarray, height: int, width: int, limits: ndarray) 
     n = 0
     for image in range(len(predictions)):
         start = 0
-        for stride in STRIDES:
+        for stride in strides:
             columns = -(-width // stride)
             cells = -(-height // stride) * columns
             for cell in range(cells):

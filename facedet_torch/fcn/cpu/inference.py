@@ -31,13 +31,12 @@ from facedet_torch.fcn.cpu.convolutions import (
     winograd_task,
 )
 from facedet_torch.fcn.cpu.pixels import as_planes
-from facedet_torch.fcn.layers import CONTRAST, IMAGE, OUTPUTS, STRIDES, Layer, last_readers, map_shapes
+from facedet_torch.fcn.layers import CELL, CONTRAST, IMAGE, OUTPUTS, Layer, last_readers, map_shapes, output_strides
 from facedet_torch.jit.compiling import kernel
 from facedet_torch.jit.simd import fetch_add, peek
 from facedet_torch.jit.threads import together
 
 KEPT_ARENA = 2**25  # floats that a thread keeps between calls
-CELL = STRIDES[-1]
 PIXELS_A_THREAD = 2**14  # a smaller image is not worth another thread
 COUNTER_WORDS = 16  # so that each counter has cache lines of its own
 SEAT_COUNTER = 8  # the word, beside the first layer's count of finished tasks, that numbers the threads
@@ -51,6 +50,7 @@ class Plan(NamedTuple):
     weights: ndarray
     stems: dict[tuple[int, int], ndarray]  # the first layer's weights, by planes and interleaved channels
     floats_a_cell: int  # of the arena
+    strides: tuple[int, ...]  # of the output maps
 
 
 class Room(NamedTuple):
@@ -81,7 +81,9 @@ def prepare(layers: Sequence[Layer]) -> Plan:
         fields["coarser"] = NO_LAYER if spec.coarser is None else spec.coarser
         for name, value in fields.items():
             table[name][n] = value
-    return Plan(table, torch.cat(weights).numpy(), _stems(layers[0].weight), max(room.end for room in rooms))
+    floats_a_cell = max(room.end for room in rooms)
+    outputs = output_strides(layer.spec for layer in layers)
+    return Plan(table, torch.cat(weights).numpy(), _stems(layers[0].weight), floats_a_cell, outputs)
 
 
 def _first_fit(size: int, taken: list[Room]) -> int:
@@ -105,7 +107,7 @@ def _stems(weight: Tensor) -> dict[tuple[int, int], ndarray]:
 
 def predict(plan: Plan, pixels: Tensor) -> Tensor:
     count, _, height, width = pixels.shape
-    cells = sum(rows * columns for rows, columns in map_shapes(height, width))
+    cells = sum(rows * columns for rows, columns in map_shapes(height, width, plan.strides))
     arena = _arena(2 * MARGIN + plan.floats_a_cell * math.ceil(height / CELL) * math.ceil(width / CELL))
     out = np.empty((count, cells, OUTPUTS), float32)
     threads = min(torch.get_num_threads(), 1 + height * width // PIXELS_A_THREAD)
@@ -144,7 +146,7 @@ def _locate_maps(layers: ndarray, height: int, width: int, outputs_place: int) -
         layer, own = layers[n], maps[n]
         own.rows, own.columns = -(-height // layer.stride), -(-width // layer.stride)
         own.place = 2 * MARGIN + cells * layer.place
-        if n >= len(layers) - len(STRIDES):
+        if layer.is_output:
             own.place = outputs_place
             outputs_place += own.rows * own.columns * OUTPUTS
     return maps

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_torch.fcn.layers import CONTRAST, GREY, IMAGE, OUTPUTS, PATCH, STRIDES, Layer, last_readers, map_shapes
+from facedet_torch.fcn.layers import (CONTRAST, GREY, IMAGE, OUTPUTS, PATCH, Layer, last_readers, map_shapes, output_strides)
 from facedet_torch.jit.launching import on_device_of
 
 PIXELS = 128  # that one program computes
@@ -24,9 +24,10 @@ def prepare(layers: Sequence[Layer]) -> Sequence[Layer]:
 
 def predict(plan: Sequence[Layer], pixels: Tensor) -> Tensor:
     count, _, height, width = pixels.shape
-    sizes = [rows * columns for rows, columns in map_shapes(height, width)]
+    strides = output_strides(layer.spec for layer in plan)
+    sizes = [rows * columns for rows, columns in map_shapes(height, width, strides)]
     predictions = torch.empty(count, sum(sizes), OUTPUTS, device=pixels.device)
-    outputs = dict(enumerate(predictions.split(sizes, 1), len(plan) - len(STRIDES)))
+    outputs = dict(enumerate(predictions.split(sizes, 1), len(plan) - len(strides)))
     last_reader = last_readers(plan)
     maps = {IMAGE: pixels.expand(-1, 3, -1, -1).permute(0, 2, 3, 1)}
     with on_device_of(pixels):

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from facedet_torch.boxes import centres, iou, sides
 from facedet_torch.fcn.decoding import anchors, decode
-from facedet_torch.fcn.layers import LOGIT, STRIDES, map_shapes
+from facedet_torch.fcn.layers import LOGIT, map_shapes
 from facedet_torch.fcn.training.mosaics import Targets
 
 NEAR = 5  # cells a side, on each map
-SIZE_RANGES = ((0, 64), (32, 160), (96, 1e9))  # of the faces that each map may answer for
+SIZE_RANGES = {4: (0, 24), 8: (12, 64), 16: (32, 160), 32: (96, 1e9)}  # by stride: the faces that a map answers for
 MOST_CELLS = 10  # for one face
 OVERLAP_COST = 3  # the weight of -log(IoU)
 FREE_DISTANCE = 3  # strides; from there, the cost grows tenfold with each
@@ -41,20 +41,22 @@ class Neighbourhood(NamedTuple):
 
 
 class SimOTA:
-    def __init__(self, side: int, device: torch.device) -> None:
+    def __init__(self, side: int, strides: tuple[int, ...], device: torch.device) -> None:
         """For square crops of this side."""
-        self.anchors = anchors(side, side, device)
+        self.anchors = anchors(side, side, strides, device)
         reach = torch.arange(NEAR, device=device) - NEAR // 2
-        self.steps = torch.cartesian_prod(reach, reach).flip(1).repeat(len(STRIDES), 1)  # x and y
+        self.steps = torch.cartesian_prod(reach, reach).flip(1).repeat(len(strides), 1)  # x and y
 
         def by_map(values: object) -> Tensor:
             return torch.tensor(values, device=device).repeat_interleave(NEAR**2, 0)
 
-        self.strides = by_map(STRIDES)
-        lengths = [columns for _, columns in map_shapes(side, side)]
+        self.strides = by_map(strides)
+        self.finest = strides[0]
+        lengths = [columns for _, columns in map_shapes(side, side, strides)]
         self.map_lengths = by_map(lengths)
         self.map_starts = by_map([sum(length**2 for length in lengths[:index]) for index in range(len(lengths))])
-        self.min_sizes, self.max_sizes = by_map(SIZE_RANGES).T
+        self.min_sizes, self.max_sizes = by_map([SIZE_RANGES[stride] for stride in strides]).T
+        self.min_sizes[: NEAR**2] = 0  # no face is too small for the finest map
 
     @torch.no_grad()
     def assign(self, predictions: Tensor, targets: Targets[Tensor], score_cost: Callable[..., Tensor]) -> Match:
@@ -89,7 +91,7 @@ class SimOTA:
         place = (centre / self.strides[:, None]).floor() + self.steps
         offsets = ((place + 0.5) * self.strides[:, None] - centre).abs()
         on_map = ((place >= 0) & (place < self.map_lengths[:, None])).all(2)
-        on_face = (offsets <= (extent / 2).clamp(min=STRIDES[0])).all(2)
+        on_face = (offsets <= (extent / 2).clamp(min=self.finest)).all(2)
         size = extent.amax(2)
         suits_map = (size >= self.min_sizes) & (size <= self.max_sizes)
         cells = (self.map_starts + place[..., 1] * self.map_lengths + place[..., 0]) * on_map

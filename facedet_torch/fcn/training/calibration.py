@@ -1,7 +1,7 @@
 """The default threshold, from face-free scenes."""
 
 from facedet_torch.detector import Detector
-from facedet_torch.fcn.training.sampling import HELD_OUT_NEGATIVES, is_held_out
+from facedet_torch.fcn.training.sampling import is_held_out_scene
 from facedet_torch.images import sample_pixels
 from facedet_torch.structures import Dataset
 
@@ -9,12 +9,12 @@ FALSE_POSITIVE_RATE = 0.04  # of the held-out scenes show a false face at the de
 LOWEST = 0.1
 
 
-def calibrated_threshold(detector: Detector, negatives: Dataset, held_out: float = HELD_OUT_NEGATIVES) -> float | None:
+def calibrated_threshold(detector: Detector, negatives: Dataset) -> float | None:
     """None if there are too few scenes to tell.
 
     Scenes count, not false faces, since one bowl of marbles would otherwise set the threshold for all.
     """
-    scenes = [scene for scene in negatives.samples if is_held_out(scene, held_out)]
+    scenes = [scene for scene in negatives.samples if is_held_out_scene(scene)]
     allowed = int(FALSE_POSITIVE_RATE * len(scenes))
     if allowed < 2:
         return None

@@ -21,12 +21,17 @@ CLOSE_UP_CHANCE = 0.8  # for such a crop, if its picture has a large enough face
 ON_FACE_CHANCE = 0.75  # that any other view lies near a face
 TILT_CHANCE = 0.2
 MAX_TILT = np.radians(42)
+RIGHT_ANGLE_CHANCE = 0.5  # for a turned view, since scans lie on their sides
+RIGHT_ANGLE_DEVIATION = np.radians(8)
+DECOY_CHANCE = 0.05  # for a view
+DECOY_SCALES = (0.7, 1.4)
 STRETCH = 0.04  # the deviation of the aspect ratio's logarithm
 SCALES = (0.65, 2.6)
 CLOSE_UP_SIZES = (40, 640)  # pixels
 MAX_ZOOM = 6
 OVERSIZES = (0.1, 5)  # further factors for the larger close-ups; those below 1 count as 1
 MIN_FACE = 7  # pixels; smaller ones are ignored
+MIN_TURNED_FACE = 16  # a smaller one that lies or hangs is any blob
 MIN_VISIBLE = 0.3  # of a face's area; one that is cut further is ignored
 MIRRORED = [1, 0, 2, 4, 3]  # the landmarks' order
 NOWHERE = np.array([0, 0, 99] * 2, np.float32)  # a face's frame that no pixel comes near
@@ -65,10 +70,13 @@ class Views(NamedTuple):
         return points @ self.matrices[index].transpose(0, 2, 1) + self.shifts[index, None]
 
 
-def draw_mosaics(pool: Pool, batch: int, side: int, random: Generator) -> tuple[Mosaics[ndarray], Targets[ndarray]]:
+def draw_mosaics(
+    pool: Pool, batch: int, side: int, random: Generator, turned: float = 0
+) -> tuple[Mosaics[ndarray], Targets[ndarray]]:
+    """`turned` is the share of the views that lie at any angle."""
     index = np.arange(4 * batch)
     fills_crop = np.repeat(random.random(batch) < ONE_PICTURE_CHANCE, 4)
-    views = _draw_views(pool, fills_crop, side, random)
+    views = _draw_views(pool, fills_crop, side, turned, random)
     shown = np.where(fills_crop, index // 4 * 4, index)  # the view of each tile
     pictures = views.pictures
     frames = _face_frames(views.apply(index, pool.faces.landmarks[views.faces]))
@@ -77,7 +85,7 @@ def draw_mosaics(pool: Pool, batch: int, side: int, random: Generator) -> tuple[
     return mosaics, _targets(pool, views, is_shown=shown == index)
 
 
-def _draw_views(pool: Pool, fills_crop: ndarray, side: int, random: Generator) -> Views:
+def _draw_views(pool: Pool, fills_crop: ndarray, side: int, turned: float, random: Generator) -> Views:
     count = len(fills_crop)
     pictures = pool.draw(count, random)
     largest = pool.largest_faces[pictures]
@@ -88,7 +96,13 @@ def _draw_views(pool: Pool, fills_crop: ndarray, side: int, random: Generator) -
     faces = np.where(is_close_up, largest, np.where(face_counts > 0, any_face, NO_FACE))
 
     scales = _draw_scales(pool.face_sizes[faces], is_close_up, random)
-    matrices = _draw_matrices(scales, random)
+    if len(pool.decoys.pictures):
+        is_decoy = random.random(count) < DECOY_CHANCE
+        decoys = random.integers(len(pool.decoys.pictures), size=count)
+        pictures = np.where(is_decoy, pool.decoys.pictures[decoys], pictures)
+        faces = np.where(is_decoy, len(pool.labelled.boxes) + decoys, faces)
+        scales = np.where(is_decoy, log_uniform(DECOY_SCALES, count, random), scales)
+    matrices = _draw_matrices(scales, _draw_angles(count, turned, random), random)
     extents = np.where(fills_crop, side, side / 2)[:, None]
     corners = np.where(fills_crop[:, None], 0, np.tile(TILE_CORNERS, (count // 4, 1)) * side)
     centres = _draw_centres(pool, pictures, faces, is_close_up, extents / 2 / scales[:, None], random)
@@ -98,18 +112,25 @@ def _draw_views(pool: Pool, fills_crop: ndarray, side: int, random: Generator) -
 
 def _draw_scales(face_sizes: ndarray, is_close_up: ndarray, random: Generator) -> ndarray:
     count = len(face_sizes)
-    ordinary = _log_uniform(SCALES, count, random)
-    wanted_sizes = _log_uniform(CLOSE_UP_SIZES, count, random)
+    ordinary = log_uniform(SCALES, count, random)
+    wanted_sizes = log_uniform(CLOSE_UP_SIZES, count, random)
     close_up = np.clip(wanted_sizes / face_sizes, SCALES[0], MAX_ZOOM)
     # A fine level also meets faces too large for it, whose parts must count as background.
-    oversizes = np.maximum(_log_uniform(OVERSIZES, count, random), 1)
+    oversizes = np.maximum(log_uniform(OVERSIZES, count, random), 1)
     close_up *= np.where(wanted_sizes > CLOSE_UP_SIZES[1] / 2, oversizes, 1)
     return np.where(is_close_up, close_up, ordinary)
 
 
-def _draw_matrices(scales: ndarray, random: Generator) -> ndarray:
+def _draw_angles(count: int, turned: float, random: Generator) -> ndarray:
+    tilts = np.where(random.random(count) < TILT_CHANCE, random.uniform(-MAX_TILT, MAX_TILT, count), 0)
+    right_angles = random.integers(1, 4, count) * np.pi / 2 + random.normal(0, RIGHT_ANGLE_DEVIATION, count)
+    any_angles = random.uniform(MAX_TILT, 2 * np.pi - MAX_TILT, count)
+    turns = np.where(random.random(count) < RIGHT_ANGLE_CHANCE, right_angles, any_angles)
+    return np.where(random.random(count) < turned, turns, tilts)
+
+
+def _draw_matrices(scales: ndarray, angles: ndarray, random: Generator) -> ndarray:
     count = len(scales)
-    angles = np.where(random.random(count) < TILT_CHANCE, random.uniform(-MAX_TILT, MAX_TILT, count), 0)
     mirrors = np.where(random.random(count) < 0.5, -1, 1)
     across = mirrors * np.exp(random.normal(0, STRETCH, count))
     cosines = scales * np.cos(angles)
@@ -144,7 +165,9 @@ def _targets(pool: Pool, views: Views, is_shown: ndarray) -> Targets[ndarray]:
     low = np.maximum(centres - reach, views.bounds[view, :2])
     high = np.minimum(centres + reach, views.bounds[view, 2:])
     visible = high - low
-    is_clear = (visible.prod(1) > MIN_VISIBLE * 4 * reach.prod(1)) & (visible.max(1) >= MIN_FACE)
+    down_x, down_y = views.matrices[view, :, 1].T
+    min_sizes = np.where(down_y > np.abs(down_x), MIN_FACE, MIN_TURNED_FACE)
+    is_clear = (visible.prod(1) > MIN_VISIBLE * 4 * reach.prod(1)) & (visible.max(1) >= min_sizes)
 
     seen = np.flatnonzero((visible > 0).all(1))
     view = view[seen]
@@ -155,7 +178,7 @@ def _targets(pool: Pool, views: Views, is_shown: ndarray) -> Targets[ndarray]:
     return Targets(view // 4, boxes.astype(np.float32), landmarks.astype(np.float32), (faces.counted & is_clear)[seen])
 
 
-def _log_uniform(bounds: tuple[float, float], count: int, random: Generator) -> ndarray:
+def log_uniform(bounds: tuple[float, float], count: int, random: Generator) -> ndarray:
     low, high = bounds
     return low * (high / low) ** random.random(count)
 

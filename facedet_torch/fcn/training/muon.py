@@ -15,7 +15,15 @@ UPDATE_RMS = 0.2  # about that of AdamW, so that its rate and decay suit this to
 class Muon(torch.optim.Optimizer):
     """Each filter bank counts as a matrix with a row for each output channel."""
 
-    def __init__(self, weights: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.95) -> None:
+    def __init__(
+        self,
+        weights: Iterable[Tensor],
+        lr: float,
+        weight_decay: float,
+        momentum: float = 0.95,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self.dtype = dtype  # of the matrix products
         super().__init__(weights, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
 
     @torch.no_grad()
@@ -29,18 +37,23 @@ class Muon(torch.optim.Optimizer):
         velocities = [self.state[weight]["velocity"] for weight in weights]
         torch._foreach_lerp_(velocities, gradients, 1 - group["momentum"])
         torch._foreach_lerp_(gradients, velocities, group["momentum"])  # Nesterov
-        # Padding with zeros changes no singular vector, and lets all layers share each product.
-        shapes = [(len(weight), weight[0].numel()) for weight in weights]
-        stack = weights[0].new_zeros(len(weights), *map(max, zip(*shapes, strict=True)))
-        views = [
-            layer[:rows, :columns].unflatten(1, weight.shape[1:])
-            for layer, (rows, columns), weight in zip(stack, shapes, weights, strict=True)
-        ]
-        torch._foreach_copy_(views, gradients)
-        stack.copy_(orthogonalised(stack))
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-        for weight, update, shape in zip(weights, views, shapes, strict=True):
-            weight.sub_(update, alpha=group["lr"] * UPDATE_RMS * max(shape) ** 0.5)
+        for rows in sorted({len(weight) for weight in weights}):
+            self._update([weight for weight in weights if len(weight) == rows], group["lr"])
+
+    def _update(self, weights: list[Tensor], rate: float) -> None:
+        """Of layers with as many outputs. Padding with zeros changes no singular vector, so they share each product."""
+        rows = len(weights[0])
+        columns = [weight[0].numel() for weight in weights]
+        stack = weights[0].new_zeros(len(weights), rows, max(columns), dtype=self.dtype)
+        views = [
+            layer[:, :length].unflatten(1, weight.shape[1:])
+            for layer, length, weight in zip(stack, columns, weights, strict=True)
+        ]
+        torch._foreach_copy_(views, [weight.grad for weight in weights])  # type: ignore[misc]
+        stack.copy_(orthogonalised(stack))
+        for weight, update, length in zip(weights, views, columns, strict=True):
+            weight.sub_(update, alpha=rate * UPDATE_RMS * max(rows, length) ** 0.5)
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

@@ -60,6 +60,17 @@ class Picture(NamedTuple):
         return Picture(downsample(self.pixels[None])[0], Faces(boxes / PATCH, landmarks / PATCH, counted))
 
 
+class Decoys(NamedTuple):
+    """Places in face-free pictures that pass for faces."""
+
+    pictures: ndarray  # (N,)
+    boxes: ndarray  # (N, 4)
+
+    @staticmethod
+    def none() -> "Decoys":
+        return Decoys(np.zeros(0, np.int64), np.zeros((0, 4), np.float32))
+
+
 NO_FACE = -1  # the index of a placeholder, for pictures without any
 _PLACEHOLDER = Faces(np.ones((1, 4), np.float32), np.ones((1, 5, 2), np.float32), np.ones(1, bool))
 
@@ -79,8 +90,8 @@ class Pool:
         self.starts = np.append(0, self.sizes.prod(1).cumsum())  # in `pixels`
 
         labels = [picture.faces for picture in pictures]
-        self.faces = Faces(*map(np.concatenate, zip(*labels, _PLACEHOLDER, strict=True)))
-        self.face_sizes = np.maximum(self.faces.sizes, 1)
+        self.labelled = Faces(*map(np.concatenate, zip(*labels, strict=True)))
+        self.set_decoys(Decoys.none())
         self.face_counts = np.array([len(faces.boxes) for faces in labels])
         self.first_faces = self.face_counts.cumsum() - self.face_counts
         largest = np.array([faces.sizes.argmax() if len(faces.boxes) else 0 for faces in labels])
@@ -91,6 +102,20 @@ class Pool:
         for index in reversed(range(len(pictures))):
             pixels = pictures.pop().pixels.to(device)  # freed one by one, to hold the set only once
             words[self.starts[index] : self.starts[index + 1], :3] = pixels.permute(1, 2, 0).flatten(0, 1)
+
+    def set_decoys(self, decoys: Decoys) -> None:
+        """They are numbered after the labelled faces, so a view can be about one, but no picture counts it as its own."""
+        self.decoys = decoys
+        count = len(decoys.boxes)
+        unlabelled = Faces(decoys.boxes, np.full((count, 5, 2), np.nan, np.float32), np.zeros(count, bool))
+        self.faces = Faces(*map(np.concatenate, zip(self.labelled, unlabelled, _PLACEHOLDER, strict=True)))
+        self.face_sizes = np.maximum(self.faces.sizes, 1)
+
+    def picture(self, index: int) -> Tensor:
+        """uint8 (3, H, W)."""
+        width, height = self.sizes[index].tolist()
+        words = self.pixels[self.starts[index] : self.starts[index + 1]]
+        return words.view(torch.uint8).view(height, width, 4)[..., :3].permute(2, 0, 1)
 
     def draw(self, count: int, random: np.random.Generator) -> ndarray:
         """The indices of random pictures."""
@@ -125,4 +150,5 @@ def _is_too_large(picture: Picture) -> bool:
 
 
 def _is_close_view(picture: Picture) -> bool:
-    return picture.shorter_side >= SMALLEST_CLOSE_VIEW and picture.typical_face >= CLOSE_FACES
+    """A face-free picture counts too: reduced, an object that fills it looks like a portrait."""
+    return picture.shorter_side >= SMALLEST_CLOSE_VIEW and not 0 < picture.typical_face < CLOSE_FACES

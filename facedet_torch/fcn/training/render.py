@@ -21,6 +21,20 @@ def render(pool: Tensor, side: int, mosaics: Mosaics[Tensor], augmentation: Augm
     return (crops + 0.5).clamp(0, 255).to(torch.uint8).transpose(0, 1)
 
 
+def shake(pixels: Tensor, augmentation: Augmentation[Tensor]) -> Tensor:
+    """Motion blur on some of the rendered crops, in place. A streak along v has the spectrum sinc(f · v)."""
+    first = len(augmentation.screen_waves)
+    shaken = pixels[first : first + len(augmentation.shakes)]
+    if len(shaken):
+        side = pixels.shape[-1]
+        x, y = augmentation.shakes.T[..., None, None, None]
+        across = torch.fft.rfftfreq(side, device=pixels.device)
+        down = torch.fft.fftfreq(side, device=pixels.device)[:, None]
+        blurred = torch.fft.irfft2(torch.fft.rfft2(shaken.float()) * torch.sinc(x * across + y * down))
+        shaken.copy_(blurred.round().clamp(0, 255))
+    return pixels
+
+
 def cut_crops(pool: Tensor, side: int, mosaics: Mosaics[Tensor]) -> Tensor:
     """Sampled bilinearly, and grey outside the pictures."""
     start, width, height = map(_per_tile, (mosaics.starts, mosaics.widths, mosaics.heights))

@@ -17,9 +17,11 @@ from facedet_torch.structures import Dataset, Sample
 SCENE_SHARE = 0.85  # of the tiles
 PORTRAIT_SHARE = 0.1
 NEGATIVE_SHARE = 0.05
+PATTERN_SHARE = 0.015
 CROWDING = 0.5  # a picture is drawn as often as this power of its number of faces
 LARGEST_CROWD = 100  # faces
 HELD_OUT_NEGATIVES = 0.3
+NEVER_HELD_OUT = "hands_"  # these scenes share a few people and rooms, so some would give the others away
 
 
 class Part(NamedTuple):
@@ -30,7 +32,11 @@ class Part(NamedTuple):
 
 
 def training_parts(
-    labelled: Sequence[Dataset], negatives: Dataset | None, held_out: float, memory_gb: float
+    labelled: Sequence[Dataset],
+    negatives: Dataset | None,
+    held_out: float,
+    memory_gb: float,
+    patterns: Sequence[Sample] = (),
 ) -> list[Part]:
     scenes: list[Sample] = []
     portraits: list[Sample] = []
@@ -43,9 +49,10 @@ def training_parts(
             scenes += kept
     if not any(((sample.sizes > 0) & ~sample.ignored).any() for sample in scenes + portraits):
         raise InputError("the training images have no face with a box or eyes")
-    empty = [sample for sample in negatives.samples if not is_held_out(sample, HELD_OUT_NEGATIVES)] if negatives else []
-    samples = [*scenes, *portraits, *empty]
-    chances = [*_chances(scenes, SCENE_SHARE), *_chances(portraits, PORTRAIT_SHARE), *_chances(empty, NEGATIVE_SHARE)]
+    empty = [scene for scene in negatives.samples if not is_held_out_scene(scene)] if negatives else []
+    kinds = (scenes, SCENE_SHARE), (portraits, PORTRAIT_SHARE), (empty, NEGATIVE_SHARE), (patterns, PATTERN_SHARE)
+    samples = [sample for members, _ in kinds for sample in members]
+    chances = [chance for members, share in kinds for chance in _chances(members, share)]
     count = min(len(samples), math.ceil(sum(map(_decoded_bytes, samples)) / 2**30 / memory_gb))
     return [Part(samples[index::count], chances[index::count]) for index in range(count)]
 
@@ -61,7 +68,12 @@ def is_held_out(sample: Sample, share: float) -> bool:
     return zlib.crc32(sample.name.encode(errors="replace")) % 1000 < 1000 * share
 
 
-def _chances(samples: list[Sample], share: float) -> list[float]:
+def is_held_out_scene(scene: Sample) -> bool:
+    """Whether a face-free scene is kept for setting the threshold."""
+    return is_held_out(scene, HELD_OUT_NEGATIVES) and not scene.name.startswith(NEVER_HELD_OUT)
+
+
+def _chances(samples: Sequence[Sample], share: float) -> list[float]:
     weights = np.array([min(1 + len(sample), LARGEST_CROWD) ** CROWDING for sample in samples])
     return (share * weights / weights.sum()).tolist()
 

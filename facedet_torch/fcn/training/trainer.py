@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,16 +16,17 @@ from tqdm import tqdm
 
 from facedet_torch.checkpoints import Checkpoint
 from facedet_torch.errors import InputError
-from facedet_torch.fcn.layers import STRIDES
 from facedet_torch.fcn.network import Network
 from facedet_torch.fcn.training import render, render_cpu
 from facedet_torch.fcn.training.anchor import Anchor, distillation_loss
 from facedet_torch.fcn.training.assignment import SimOTA
 from facedet_torch.fcn.training.augment import Augmentation, draw_augmentation, without_illegible
 from facedet_torch.fcn.training.loss import TERMS, detection_loss
+from facedet_torch.fcn.training.mining import mine
 from facedet_torch.fcn.training.mosaics import Mosaics, Targets, draw_mosaics
 from facedet_torch.fcn.training.muon import Muon
-from facedet_torch.fcn.training.pool import Pool
+from facedet_torch.fcn.training.patterns import pattern_samples
+from facedet_torch.fcn.training.pool import Decoys, Pool
 from facedet_torch.fcn.training.sampling import training_parts
 from facedet_torch.fcn.training.winograd import Winograd
 from facedet_torch.settings import Count, Share, between
@@ -35,7 +37,7 @@ DECAY = 0.7  # its last share, in which the rate falls to zero; that settles the
 MAX_GRADIENT_NORM = 10
 LOG_STEPS = 25
 SAVE_SECONDS = 30
-POOL_STEPS = 2000  # before the next part of a set that does not fit in memory is decoded
+TURN_STEPS = 2000  # then decoys are mined anew, and a set that does not fit in memory moves on to its next part
 BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
 
@@ -53,6 +55,9 @@ class TrainingSettings:
     freeze_norms: bool
     anchor: Share
     replay: Annotated[float, between(0, 0.9)]
+    turned: Share
+    inverted: Share
+    patterns: Annotated[int, between(0, 10**5)]
     held_out: Annotated[float, between(0, 0.9)]
     memory_gb: Annotated[float, between(1e-3, 1e4)]
     compile: bool
@@ -87,11 +92,12 @@ class Trainer:
     def __post_init__(self) -> None:
         self.network.requires_grad_(True)
         self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.use_bfloat16 = _has_bfloat16(self.device)
         self.optimizers = self._optimizers()
+        self.decoys = Decoys.none()  # of this turn
         self.anchor = Anchor(self.network)  # before a checkpoint is loaded
         self.replay: Pool | None = None
-        self.assigner = SimOTA(self.settings.crop, self.device)
-        self.use_bfloat16 = _has_bfloat16(self.device)
+        self.assigner = SimOTA(self.settings.crop, self.network.strides, self.device)
         on_cpu = self.device.type == "cpu"
         self.convolve = Winograd.apply if on_cpu and not self.use_bfloat16 else None
         self.render = render_cpu.render if on_cpu else render.render
@@ -104,14 +110,21 @@ class Trainer:
         """`ordinary` are the pictures for replay. Their labels only say where to look."""
         if ordinary and self.settings.replay:
             self.replay = Pool(*training_parts(ordinary, None, 0, self.settings.memory_gb)[0], self.device)
-        parts = training_parts(labelled, negatives, self.settings.held_out, self.settings.memory_gb)
+        patterns = pattern_samples(self.settings.patterns, self.seed)
+        parts = training_parts(labelled, negatives, self.settings.held_out, self.settings.memory_gb, patterns)
         self._resume()
         self.network.train(not self.settings.freeze_norms)
+        pool = None
         with tqdm(total=1000, desc="fcn", disable=None, bar_format=BAR) as bar:
             while self.progress < 1:
-                turn = self.step // POOL_STEPS
-                end = (turn + 1) * POOL_STEPS if len(parts) > 1 else math.inf
-                self._run(Pool(*parts[turn % len(parts)], self.device), end, bar)
+                turn = self.step // TURN_STEPS
+                if pool is None or len(parts) > 1:
+                    del pool  # only one part fits in memory
+                    pool = Pool(*parts[turn % len(parts)], self.device)
+                if self.step and self.step % TURN_STEPS == 0:
+                    self.decoys = mine(self.network, pool, np.random.default_rng([self.seed, self.step]))
+                pool.set_decoys(self.decoys)
+                self._run(pool, (turn + 1) * TURN_STEPS, bar)
         self.network.eval()
 
     @property
@@ -122,15 +135,16 @@ class Trainer:
     def _optimizers(self) -> list[torch.optim.Optimizer]:
         """One for the hidden layers' filters, and AdamW without decay for the norms and the outputs."""
         rate = self.settings.learning_rate
-        hidden = [unit.conv.weight for unit in self.network.units[: -len(STRIDES)]]  # type: ignore[union-attr]
+        hidden = [unit.conv.weight for unit in self.network.units if not unit.spec.is_output]  # type: ignore[union-attr]
         others = [weight for weight in self.network.parameters() if all(weight is not other for other in hidden)]
-        main: Any = Muon if self.settings.optimizer == "muon" else torch.optim.AdamW
+        muon = partial(Muon, dtype=torch.bfloat16 if self.use_bfloat16 else torch.float32)
+        main: Any = muon if self.settings.optimizer == "muon" else torch.optim.AdamW
         return [
             main(hidden, lr=rate, weight_decay=self.settings.weight_decay),
             torch.optim.AdamW(others, rate, (0.9, 0.99), weight_decay=0, fused=self.device.type == "cuda"),
         ]
 
-    def _run(self, pool: Pool, end: float, bar: tqdm) -> None:
+    def _run(self, pool: Pool, end: int, bar: tqdm) -> None:
         """Until step `end`. A second thread draws the next batch meanwhile."""
         losses = []
         saved_at = self.seconds
@@ -163,16 +177,18 @@ class Trainer:
         return [(source, self._draw_from(source, count, random)) for source, count in counts]
 
     def _draw_from(self, pool: Pool, count: int, random: np.random.Generator) -> Batch:
-        mosaics, targets = draw_mosaics(pool, count, self.settings.crop, random)
-        augmentation = draw_augmentation(count, self.settings.crop, random)
+        mosaics, targets = draw_mosaics(pool, count, self.settings.crop, random, self.settings.turned)
+        augmentation = draw_augmentation(count, self.settings.crop, random, self.settings.inverted)
         batch = Batch(mosaics, augmentation, without_illegible(targets, augmentation)).map(torch.from_numpy)
         return batch.map(Tensor.pin_memory) if self.device.type == "cuda" else batch
 
+    def _render(self, pool: Pool, batch: Batch) -> Tensor:
+        pixels = self.render(pool.pixels, self.settings.crop, batch.mosaics, batch.augmentation)
+        return render.shake(pixels, batch.augmentation)
+
     def _losses(self, drawn: list[tuple[Pool, Batch]]) -> Tensor:
         sent = [(pool, batch.map(lambda part: part.to(self.device, non_blocking=True))) for pool, batch in drawn]
-        crops = [
-            self.render(pool.pixels, self.settings.crop, batch.mosaics, batch.augmentation) for pool, batch in sent
-        ]
+        crops = [self._render(pool, batch) for pool, batch in sent]
         pixels = torch.cat(crops) if self.replay else crops[0]
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.use_bfloat16):
             predictions = self.forward(pixels, self.convolve)
@@ -205,6 +221,7 @@ class Trainer:
     def _save(self) -> None:
         """An optimizer's tensors are named `its number/the weight's number/their own name`."""
         tensors = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
+        tensors |= {f"decoys/{name}": torch.from_numpy(column) for name, column in self.decoys._asdict().items()}
         for number, optimizer in enumerate(self.optimizers):
             for index, state in optimizer.state_dict()["state"].items():
                 tensors |= {f"{number}/{index}/{name}": tensor for name, tensor in state.items()}
@@ -216,6 +233,8 @@ class Trainer:
         self.step = saved.progress["step"]
         self.seconds = saved.progress["seconds"]
         self.history = saved.progress["history"]
+        if "decoys/boxes" in saved.tensors:  # a checkpoint of 0.1.0 has none
+            self.decoys = Decoys(*(saved.tensors[f"decoys/{name}"].numpy() for name in Decoys._fields))
         self.network.load_state_dict({name: saved.tensors[f"network/{name}"] for name in self.network.state_dict()})
         for number, optimizer in enumerate(self.optimizers):
             weights = optimizer.param_groups[0]["params"]
