@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from facedet_torch.fcn.detector import LAST_LEVEL_SIDE
+from facedet_torch.fcn.pyramid import LAST_LEVEL_SIDE
 
 
 def _best_rate(work, amount, device):

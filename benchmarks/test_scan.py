@@ -7,11 +7,12 @@ import torch.nn.functional as F
 import facedet_torch as fd
 from facedet_torch.detectors import shipped
 from facedet_torch.images import as_pixels, to_grey
+from facedet_torch.settings import FCN_NAMES
 from facedet_torch.windows.pyramid import pyramid_levels
 
 SIZES = [(160, 120), (640, 480), (2000, 1500)]
 OWN_FEATURES = ["adaboost", "cnn", "gabor", "svm"]  # these equalise no window, so `plain_scan` is no rival of theirs
-EQUALISING = [name for name in shipped() if name not in ("fcn", *OWN_FEATURES)]
+EQUALISING = [name for name in shipped() if name not in (*FCN_NAMES, *OWN_FEATURES)]
 
 
 def plain_scan(level, template):

@@ -4,7 +4,7 @@ defaults:
   - experiment: demo
 
 data_root: null # the folder that holds the datasets
-peers_root: null # the folder that holds YuNet's file
+peers_root: null # the folder that holds YuNet's and SCRFD's files
 device: auto # auto, cpu, cuda or mps
 seed: 0
 

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from facedet_torch.tracing import pieces
+
 NMS_CHUNK = 8192  # boxes; torchvision's time and memory grow with their square
 
 
@@ -41,11 +43,12 @@ def nms(boxes: Tensor, overlap: float, limit: int) -> Tensor:
     """Greedy non-maximum suppression of (N, 4) boxes sorted best first: the indices of up to `limit` survivors."""
     import torchvision  # slow to import, and the CPU has a kernel
 
-    kept = torch.zeros(0, dtype=torch.long, device=boxes.device)
-    for chunk in torch.arange(len(boxes), device=boxes.device).split(NMS_CHUNK):
-        rivals = torch.cat([kept, chunk])
-        rank = torch.arange(len(rivals), 0, -1, dtype=boxes.dtype, device=boxes.device)
-        kept = rivals[torchvision.ops.nms(boxes[rivals], rank, overlap)]
-        if len(kept) >= limit:
+    everyone = torch.arange(boxes.shape[0], device=boxes.device)
+    kept = everyone[:0]
+    for piece in pieces(boxes.shape[0], NMS_CHUNK):
+        if kept.shape[0] >= limit:
             break
+        rivals = torch.cat([kept, everyone[piece]])
+        rank = torch.arange(rivals.shape[0], 0, -1, device=boxes.device).to(boxes.dtype)
+        kept = rivals[torchvision.ops.nms(boxes[rivals], rank, overlap)]
     return kept[:limit]

@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from facedet_torch.data import open_dataset
 from facedet_torch.data.demo import open_demo
-from facedet_torch.errors import InputError, check_choice, quiet_when_unread
+from facedet_torch.errors import InputError, check_choice, quiet_when_unread, show_notices
 from facedet_torch.settings import CONF, between, checked, choices, model_defaults
 from facedet_torch.structures import Dataset
 
@@ -45,6 +45,7 @@ def model_settings() -> dict[str, Any]:
 def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> None:
     """Run `task` under Hydra. A mistake of the user's ends in one line and exit status 2."""
     warnings.filterwarnings("ignore", "The version_base parameter")  # Hydra 1.3 needs it, and 1.4 calls it outdated
+    show_notices()
     ConfigStore.instance().store("all_models", model_settings())
 
     def job(config: DictConfig) -> None:

@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import os
-import sqlite3
 import sys
 import tempfile
 import time
@@ -15,8 +14,8 @@ from typing import Annotated
 
 from tqdm import tqdm
 
-from facedet_torch.archive.exporters import FORMATS
-from facedet_torch.archive.exporters.base import FileFormat
+from facedet_torch.archive import command
+from facedet_torch.archive.command import SHOWN_ERRORS, many
 from facedet_torch.archive.exporting import Exports
 from facedet_torch.archive.inputs import Inputs, read_list
 from facedet_torch.archive.journal import Journal, Totals
@@ -24,7 +23,7 @@ from facedet_torch.archive.local import LocalPool
 from facedet_torch.archive.messages import Options, Pool, Setup
 from facedet_torch.archive.planning import plan
 from facedet_torch.archive.supervisor import Supervisor
-from facedet_torch.errors import InputError, quiet_when_unread
+from facedet_torch.errors import InputError
 from facedet_torch.rows import PDF_DPI, Row
 from facedet_torch.settings import Count, between, checked
 
@@ -42,10 +41,8 @@ RANGES = {
     "every": Count,
     "pdf-dpi": Annotated[float, between(10, 2400)],
     "max-faces": Count | None,
-    "workers": Annotated[int, between(1, 1024)] | None,
     "timeout": Annotated[float, between(1, 1e9)],
 }
-SHOWN_ERRORS = 10
 TIMEOUT = 1800  # seconds; the slowest model needs about half of this for the largest page
 
 
@@ -60,37 +57,29 @@ def parser() -> argparse.ArgumentParser:
     add("--every", type=int, default=1, metavar="N", help="take only every Nth page or frame")
     add("--pdf-dpi", type=float, default=PDF_DPI, metavar="DPI", help="of PDF pages (default: %(default)s)")
 
-    add = top.add_argument_group("output").add_argument
-    add("--out", type=Path, metavar="FILE", help="a JSON line for each image; without it, a summary is printed")
-    for name, format in FORMATS.items():
-        add(
-            f"--{name}",
-            dest=name,
-            type=Path,
-            metavar="FILE" if isinstance(format, FileFormat) else "DIR",
-            help=format.help,
-        )
+    command.add_output_options(top, "a JSON line for each image; without it, a summary is printed")
 
     add = top.add_argument_group("detection").add_argument
     add("--model", default="fcn", help="a model's name or file (default: %(default)s)")
     add("--threshold", type=float, metavar="SCORE", help="lower finds more faces, and more false ones")
-    add("--min-size", type=float, metavar="PX", help="the smallest face; from 64 up, JPEGs are decoded faster")
+    add("--min-size", type=float, metavar="PX", help="the smallest face; from 29 up, the time falls with its square")
     add("--max-size", type=float, metavar="PX", help="the largest face")
     add("--max-faces", type=int, metavar="N", help="keep only the best N of an image (default: all)")
-    add("--turns", action="store_true", help="try the four quarter turns, for sideways scans; four times the work")
+    add("--turns", action="store_true", help="also look for faces that lie or hang; four times the work")
 
     add = top.add_argument_group("hardware").add_argument
     add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps (default: %(default)s)")
     add("--workers", type=int, metavar="N", help="threads (default: one a core)")
     add("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help="for one page (default: %(default)s)")
     add("--ray", metavar="ADDRESS", help="run on a Ray cluster, whose nodes see the files at the same paths")
-    add("--peers-root", metavar="DIR", help="the folder with YuNet's file, for --model yunet")
+    add("--peers-root", metavar="DIR", help="the folder with a peer's file, for --model yunet or scrfd")
     return top
 
 
 def detect(arguments: argparse.Namespace, out: Path) -> int:
     """Run the job, and return the exit status."""
     _check(arguments)
+    outputs = command.outputs_of(arguments)
     start = time.monotonic()
     inputs = Inputs(
         itertools.chain(arguments.paths, read_list(arguments.list) if arguments.list else ()), arguments.exclude
@@ -99,7 +88,7 @@ def detect(arguments: argparse.Namespace, out: Path) -> int:
         closing(_start_pool(arguments)) as pool,
         Journal(out, {"model": pool.ready.model} | asdict(pool.ready.options)) as journal,
     ):
-        exports = Exports(journal, {name: path for name in FORMATS if (path := getattr(arguments, name))})
+        exports = Exports(journal, outputs)
         exports.check()
         if journal.notice:
             print(journal.notice, file=sys.stderr)
@@ -112,13 +101,11 @@ def detect(arguments: argparse.Namespace, out: Path) -> int:
         totals = journal.totals()
         for row in journal.errors(SHOWN_ERRORS) if arguments.out else ():
             print(_describe(row), file=sys.stderr)
-        unexported = 0
-        for unexported, problem in enumerate(exports.write(arguments.pdf_dpi, pool.ready.cores), 1):
-            if unexported <= SHOWN_ERRORS:
-                tqdm.write(problem, sys.stderr)
-    summary = _summary(totals, count, inputs.passed_over, unexported, time.monotonic() - start)
+        folders = [os.path.realpath(path) for path in arguments.paths if Path(path).is_dir()]
+        unexported = command.report(exports.write(pool.ready.cores, folders))
+    summary = _summary(totals, count, inputs.passed_over, time.monotonic() - start) + str(unexported)
     print(f"{summary} Rows: {arguments.out}" if arguments.out else summary)
-    return int(bool(totals.errors or unexported))
+    return int(bool(totals.errors or unexported.failed))
 
 
 def _check(arguments: argparse.Namespace) -> None:
@@ -126,8 +113,6 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError("give a file, a folder or --list; see --help")
     if arguments.paths and not any(map(os.path.lexists, arguments.paths)) and not arguments.list:
         raise InputError(f"no file or folder at {', '.join(arguments.paths[:3])}")
-    if arguments.out and arguments.out.suffix.lower() in (".csv", ".html", ".xml"):
-        raise InputError("--out takes JSON Lines, such as faces.jsonl; for other formats add --csv, --sheet or --voc")
     for option, kind in RANGES.items():
         checked(f"--{option}", getattr(arguments, option.replace("-", "_")), kind)
 
@@ -160,46 +145,31 @@ def _describe(row: Row) -> str:
         return "\n".join([f"{name}: error: {row['error']}", *faces])
     turned = f", turned {row['turn']}° anticlockwise" if row.get("turn") else ""
     cut = ", and more past --max-faces" if row.get("truncated") else ""
-    return "\n".join([f"{name} ({row['width']}×{row['height']}{turned}): {_many(len(faces), 'face')}{cut}", *faces])
+    return "\n".join([f"{name} ({row['width']}×{row['height']}{turned}): {many(len(faces), 'face')}{cut}", *faces])
 
 
-def _summary(totals: Totals, scanned: int, passed_over: int, unexported: int, seconds: float) -> str:
-    text = f"{_many(totals.faces, 'face')} in {_many(totals.images, 'image')} from {_many(totals.files, 'file')}"
+def _summary(totals: Totals, scanned: int, passed_over: int, seconds: float) -> str:
+    text = command.describe_totals(totals)
     if totals.files > scanned:
         text += f", {totals.files - scanned:,} done earlier"
     text += f"; {seconds:.1f} s."
     if passed_over:
         text += f" {passed_over:,} passed over as sidecars or excluded."
     if totals.errors:
-        text += f" {_many(totals.errors, 'error')} for files or pages that could not be read."
-    if unexported:
-        text += f" {_many(unexported, 'file')} could not be exported."
+        text += f" {many(totals.errors, 'error')} for files or pages that could not be read."
     return text
 
 
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def _job(arguments: argparse.Namespace) -> int:
+    if arguments.out:
+        return detect(arguments, arguments.out)
+    with tempfile.TemporaryDirectory(prefix=".facedet") as scratch:
+        return detect(arguments, Path(scratch, "faces.jsonl"))
 
 
 def main() -> None:
     arguments = parser().parse_intermixed_args()
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        with quiet_when_unread():
-            if arguments.out:
-                sys.exit(detect(arguments, arguments.out))
-            with tempfile.TemporaryDirectory(prefix=".facedet") as scratch:
-                sys.exit(detect(arguments, Path(scratch, "faces.jsonl")))
-    except InputError as error:
-        message = f"error: {error}"
-        status = 2
-    except (OSError, sqlite3.Error) as error:
-        message = f"error: {error}; mend that, and run the same command to go on"
-        status = 2
-    except KeyboardInterrupt:
-        message, status = "stopped; run the same command to go on", 130
-    print(message, file=sys.stderr)
-    sys.exit(status)
+    command.run(lambda: _job(arguments))
 
 
 if __name__ == "__main__":

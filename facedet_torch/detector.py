@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, overload
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from facedet_torch.errors import InputError
+from facedet_torch.devices import send
+from facedet_torch.errors import LONGEST_PATH, InputError, shortened
 from facedet_torch.images import ImageLike, as_pixels, check_size, to_uint8
 from facedet_torch.settings import Count, between, checked
 from facedet_torch.structures import Detections
@@ -82,8 +84,8 @@ class Detector(nn.Module):
         """Find the faces in one image or in several.
 
         Args:
-            images: A path, a PIL image, an RGB array (H, W, C) or a tensor (C, H, W), as uint8, uint16 or floats from
-                0 to 1. Or a list of those, of any sizes, or a tensor (B, C, H, W).
+            images: A path, a file's bytes, a binary file or a PIL image; or an RGB array (H, W, C) or tensor (C, H, W),
+                as uint8, uint16 or floats from 0 to 1. Or a list of those, of any sizes, or a tensor (B, C, H, W).
             threshold: Scores above it are kept. By default `self.threshold`.
             min_size: The smallest face's longer side, in the image's pixels.
             max_size: The largest face's.
@@ -128,7 +130,9 @@ class Detector(nn.Module):
             min_size = None if min_size is None else float(min_size)
             max_size = math.inf if max_size is None else float(max_size)
         except (TypeError, ValueError) as error:
-            raise InputError(f"threshold, min_size and max_size are numbers: {error}") from None
+            raise InputError(
+                f"threshold, min_size and max_size are numbers: {shortened(str(error), LONGEST_PATH)}"
+            ) from None
         if math.isnan(threshold):
             raise InputError("threshold cannot be nan")
         if min_size is not None:
@@ -141,6 +145,17 @@ class Detector(nn.Module):
     def detect(self, images: Sequence[Tensor], search: Search) -> list[Detections]:
         """What a subclass provides, for uint8 (C, H, W) images on any device."""
         raise NotImplementedError
+
+
+def move_faces(found: list[Detections], device: torch.device) -> list[Detections]:
+    """The results for many images, from one device to another in one transfer."""
+    if not found or found[0].boxes.device == device:
+        return found
+    columns, layout = tree_flatten(found)
+    flat = send(torch.cat([column.flatten() for column in columns]), device)
+    parts = flat.split([column.numel() for column in columns])
+    moved: list[Detections] = tree_unflatten(map(Tensor.view_as, parts, columns), layout)
+    return moved
 
 
 def _as_batch(images: Any) -> Any:

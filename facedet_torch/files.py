@@ -1,6 +1,7 @@
 """Plumbing for files: walking a folder, reading text, and replacing a file in one step."""
 
 import hashlib
+import itertools
 import os
 import stat
 import threading
@@ -47,6 +48,13 @@ def encoding_of(data: bytes) -> str:
 
     found = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True, include_encodings=ENCODINGS)
     return found["encoding"] or "utf-8"
+
+
+def encoding_by_lines(path: Path) -> str:
+    """For a file too large to hold. Only lines beyond ASCII tell an encoding."""
+    with path.open("rb") as file:
+        telling = (line for line in file if not line.isascii())
+        return encoding_of(b"".join(itertools.islice(telling, 10_000)))
 
 
 def read_text(path: Path) -> str:

@@ -15,12 +15,12 @@ from facedet_torch.data.demo import open_demo
 from facedet_torch.detector import Detector
 from facedet_torch.detectors import load
 from facedet_torch.errors import InputError
-from facedet_torch.evaluation.drawing import colour, panels
+from facedet_torch.evaluation.drawing import GREYS, panels
 from facedet_torch.evaluation.unconstrained.validation import ap_by_height, share_found
 from facedet_torch.fcn.detector import FCN
 from facedet_torch.fcn.network import Network
 from facedet_torch.rows import write_csv
-from facedet_torch.settings import from_settings
+from facedet_torch.settings import Count, checked, from_settings
 from facedet_torch.structures import Dataset, Sample
 
 WIDER = {"path": "wider", "split": "train"}
@@ -54,14 +54,16 @@ def fit_fcn(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoi
         TrainingSettings,
     )
 
-    start, is_tuned = _starting_point(settings)
+    stage = checked("model.stage", settings["model"]["stage"], Count)
+    start, is_trained = _starting_point(settings, stage)
+    is_tuned = is_trained and stage == 1
     training = from_settings(TrainingSettings, _training_settings(settings["model"], is_tuned))
     labelled, negatives = _training_sets(settings)
     held_out = validation_samples(labelled, training.held_out)
     probes = [sample for dataset in labelled for sample in dataset.samples if len(sample)]
     probes = probes[:: len(probes) // PROBES + 1]
 
-    trainer = Trainer(copy.deepcopy(start.network), training, device, settings["seed"], checkpoint)
+    trainer = Trainer(copy.deepcopy(start.network), training, device, settings["seed"] + stage - 1, checkpoint)
     trainer.train(labelled, negatives, _ordinary_pictures(settings["data_root"]) if training.replay else ())
     _plot_losses(trainer.history, folder)
 
@@ -69,14 +71,15 @@ def fit_fcn(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoi
     if threshold := negatives and calibrated_threshold(trained, negatives):
         trained.threshold = threshold
     print(f"Threshold: {trained.threshold:.3f}, {'calibrated' if threshold else 'kept, for want of face-free scenes'}")
-    if _has_collapsed(share_found(trained, probes), share_found(start, probes) if is_tuned else None, trainer.step):
+    if _has_collapsed(share_found(trained, probes), share_found(start, probes) if is_trained else None, trainer.step):
         checkpoint.remove()
         raise InputError(
             "training failed: the model misses the faces that it was trained on, so no file is written. "
             f"Lower model.training.learning_rate from {training.learning_rate:g}, or check the labels"
         )
-    if _validate(trained, start if is_tuned else None, held_out) < -AP_TOLERANCE:
-        print("Fine-tuning made the model worse on those images, so the file holds the starting model, unchanged.")
+    if _validate(trained, start if is_trained else None, held_out) < -AP_TOLERANCE:
+        cause = "Fine-tuning" if is_tuned else "This stage"
+        print(f"{cause} made the model worse on those images, so the file holds the starting model, unchanged.")
         return start
     data = ", ".join(f"{dataset.name} ({len(dataset.samples)} images)" for dataset in [*labelled, negatives] if dataset)
     trained.training_data = f"{start.training_data}; fine-tuned on {data}" if is_tuned else data
@@ -101,7 +104,7 @@ def _ordinary_pictures(root: str | None) -> list[Dataset]:
     return [replace(wider, samples=wider.samples[:: len(wider.samples) // REPLAYED_SCENES + 1])]
 
 
-def _starting_point(settings: dict[str, Any]) -> tuple[FCN, bool]:
+def _starting_point(settings: dict[str, Any], stage: int) -> tuple[FCN, bool]:
     """The model to train, and whether it has been trained before."""
     model, init = settings["model"], settings["init"]
     if not (settings["data_root"] or settings["faces"]):
@@ -109,7 +112,9 @@ def _starting_point(settings: dict[str, Any]) -> tuple[FCN, bool]:
             "set data_root=DIR to train fcn on WIDER FACE, or faces=PATH to fine-tune it on your own labels"
         )
     if init == "auto":
-        init = model["name"] if settings["faces"] else None
+        init = model["name"] if settings["faces"] or stage > 1 else None
+    if stage > 1 and not init:
+        raise InputError(f"model.stage={stage} goes on from the stage before; give its file as init")
     torch.manual_seed(settings["seed"])
     if not init:
         return FCN(Network(model["widths"], model["depths"], model["heads"]), name=model["name"]), False
@@ -152,7 +157,7 @@ def _plot_losses(history: list[dict[str, float]], folder: Path) -> None:
     _, *terms = history[0]
     write_csv(folder / "loss.csv", list(history[0]), zip(steps, *losses, strict=True))
     figure, axes = panels(terms, "step", "loss", height=3.2)
-    for index, (panel, values) in enumerate(zip(axes, losses, strict=True)):
-        panel.plot(steps, values, color=colour(index))
+    for panel, values in zip(axes, losses, strict=True):
+        panel.plot(steps, values, color=GREYS[-1])
     figure.savefig(folder / "loss.png", dpi=130)
     print(f"Loss plot: {folder / 'loss.png'}")

@@ -3,14 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from functools import wraps
+from functools import partial, wraps
 from importlib.resources import files
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Meta
 
-from facedet_torch.errors import InputError, check_choice
+from facedet_torch.errors import InputError, brief, check_choice
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Kind = TypeVar("Kind")
@@ -25,18 +25,21 @@ def between(low: float, high: float) -> Meta:
 
 
 Count = Annotated[int, between(1, 10**9)]
+CropSize = Annotated[int, between(16, 4096)]
 Share = Annotated[float, between(0, 1)]
 
 
 def checked(name: str, value: Any, kind: Any) -> Any:
     """The value, if it is of that type and within its range."""
+    if getattr(value, "ndim", None) == 0:  # a number of NumPy's or torch's
+        value = value.item()
     if get_origin(kind) is Literal:
         check_choice(name, value, get_args(kind))
     try:
         msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         expected = str(error).replace("`", "").replace("$", name).removeprefix("Expected ")
-        raise InputError(f"{name} cannot be {value!r}; expected {expected}") from None
+        raise InputError(f"{name} cannot be {brief(value)}; expected {expected}") from None
     return value
 
 
@@ -69,14 +72,16 @@ def choices(group: str) -> list[str]:
     return sorted(entry.name.removesuffix(".yaml") for entry in (files(CONF) / group).iterdir())
 
 
+def read_conf(path: str, parse: Callable[[str], Any] = msgspec.yaml.decode) -> dict[str, Any]:
+    """One yaml of `conf/`, without the keys that are Hydra's own."""
+    settings = parse((files(CONF) / path).read_text("utf-8"))
+    return {key: value for key, value in settings.items() if key not in ("defaults", "hydra")}
+
+
 def model_defaults(name: str, parse: Callable[[str], Any] = msgspec.yaml.decode) -> dict[str, Any]:
     """`conf/model/NAME.yaml`. It is laid over `fcn.yaml`, or a classifier's `training` over `conf/bootstrap.yaml`."""
-
-    def read(path: str) -> dict[str, Any]:
-        return dict(parse((files(CONF) / path).read_text("utf-8")))
-
+    read = partial(read_conf, parse=parse)
     model = read(f"model/{name}.yaml")
-    model.pop("defaults", None)  # Hydra's way to the same
     return merged(read("model/fcn.yaml") if name in FCN_NAMES else {"training": read("bootstrap.yaml")}, model)
 
 

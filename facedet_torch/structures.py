@@ -1,13 +1,17 @@
 """What a detector returns, and what a dataset holds."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data._utils.collate import default_collate_fn_map
 
+from facedet_torch.errors import InputError
 from facedet_torch.rows import Face
 
 PAGE_MARK = "#page="
@@ -20,8 +24,8 @@ class Detections:
     Attributes:
         boxes: float32 (N, 4): x1, y1, x2 and y2, clipped to the image.
         scores: float32 (N,): from 0 to 1 for `fcn`; each window classifier has its own scale.
-        landmarks: float32 (N, 5, 2): x and y of the eyes, the nose and the mouth's corners, image-left first. None
-            for a model that has none.
+        landmarks: float32 (N, 5, 2): x and y of the eyes, the nose and the mouth's corners. Of a pair, the first is on
+            the image's left once the face is upright. None for a model that has none.
     """
 
     boxes: Tensor
@@ -33,15 +37,61 @@ class Detections:
 
     def __getitem__(self, index: Any) -> "Detections":
         """Filter every column with one mask, slice or index."""
-        if isinstance(index, int) or (isinstance(index, Tensor) and index.ndim == 0):
+        if isinstance(index, int) or getattr(index, "ndim", None) == 0:
             index = [int(index)]
-        landmarks = None if self.landmarks is None else self.landmarks[index]
-        return Detections(self.boxes[index], self.scores[index], landmarks)
+        elif isinstance(index, slice) and index.step:  # which would leave gaps that `view` refuses
+            index = list(range(len(self))[index])
+        elif isinstance(index, np.ndarray):  # torch takes none that runs backwards
+            index = index.copy()
+        return self._map(lambda column: column[index])
+
+    def _map(self, convert: Callable[[Any], Any]) -> "Detections":
+        landmarks = None if self.landmarks is None else convert(self.landmarks)
+        return Detections(convert(self.boxes), convert(self.scores), landmarks)
 
     def to(self, device: str | torch.device) -> "Detections":
-        """The same faces on another device, such as "cpu"."""
-        landmarks = None if self.landmarks is None else self.landmarks.to(device)
-        return Detections(self.boxes.to(device), self.scores.to(device), landmarks)
+        """The same faces on another device, such as "cuda"."""
+        return self._map(lambda column: torch.as_tensor(column).to(device))
+
+    def cpu(self) -> "Detections":
+        """The same faces on the host."""
+        return self.to("cpu")
+
+    def numpy(self) -> Any:
+        """`Detections` whose columns are NumPy arrays."""
+        return self.cpu()._map(lambda column: column.detach().numpy())
+
+    def pin_memory(self) -> "Detections":
+        """A DataLoader with `pin_memory=True` calls this."""
+        return self._map(Tensor.pin_memory)
+
+    @property
+    def roll(self) -> Tensor | None:
+        """(N,): each face's angle in the image, in degrees anticlockwise from -180 to 180. None without landmarks."""
+        if self.landmarks is None:
+            return None
+        first_eye, second_eye, _, first_corner, second_corner = torch.as_tensor(self.landmarks).unbind(1)
+        across = second_eye - first_eye + second_corner - first_corner
+        down = first_corner - first_eye + second_corner - second_eye  # which also serves in a profile
+        degrees = torch.atan2(down[:, 0] - across[:, 1], down[:, 1] + across[:, 0]).rad2deg()
+        return degrees if isinstance(self.landmarks, Tensor) else degrees.numpy()
+
+    def to_torchvision(self, canvas_size: Sequence[int]) -> dict[str, Tensor]:
+        """A target for `torchvision.transforms.v2`, in an image of this height and width.
+
+        Returns:
+            "boxes" as `BoundingBoxes`, "scores", and any "landmarks" as `KeyPoints`.
+        """
+        from torchvision import tv_tensors
+
+        height, width = canvas_size
+        target = {
+            "boxes": tv_tensors.BoundingBoxes(self.boxes, format="XYXY", canvas_size=(height, width)),
+            "scores": torch.as_tensor(self.scores),
+        }
+        if self.landmarks is not None:
+            target["landmarks"] = tv_tensors.KeyPoints(self.landmarks, canvas_size=(height, width))
+        return target
 
     def to_dicts(self) -> list[Face]:
         """A dict of plain numbers for each face, as in a row of `facedet detect`: "box", "score" and "landmarks"."""
@@ -49,20 +99,24 @@ class Detections:
             return []
         boxes = _rounded(self.boxes)
         scores = [float(f"{score:.7g}") for score in self.scores.tolist()]
-        landmarks = [None] * len(self) if self.landmarks is None else _rounded(self.landmarks)
+        landmarks = [None] * len(self) if self.landmarks is None else map(_known, _rounded(self.landmarks))
         faces = zip(boxes, scores, landmarks, strict=True)
         return [{"box": box, "score": score, "landmarks": points} for box, score, points in faces]
 
     @staticmethod
     def from_dicts(faces: Sequence[Face]) -> "Detections":
-        """The reverse of `to_dicts`, sorted best first. Landmarks are kept if every face has them."""
+        """The reverse of `to_dicts`, sorted best first. Where only some landmarks are known, the others are NaN."""
         faces = sorted(faces, key=lambda face: -face["score"])
 
-        def column(key: str, *shape: int) -> Tensor:
-            return torch.tensor([face[key] for face in faces], dtype=torch.float32).view(len(faces), *shape)
+        def column(values: list[Any], *shape: int) -> Tensor:
+            return torch.from_numpy(np.array([np.ravel(own) for own in values], np.float32)).view(len(faces), *shape)
 
-        has_landmarks = faces and all(face.get("landmarks") for face in faces)
-        return Detections(column("box", 4), column("score"), column("landmarks", 5, 2) if has_landmarks else None)
+        points = [face.get("landmarks") for face in faces]
+        return Detections(
+            column([face["box"] for face in faces], 4),
+            column([face["score"] for face in faces]),
+            column([own or [math.nan] * 10 for own in points], 5, 2) if any(points) else None,
+        )
 
     @staticmethod
     def cat(parts: Sequence["Detections"]) -> "Detections":
@@ -77,8 +131,25 @@ class Detections:
         )
 
 
+torch.export.register_dataclass(Detections, serialized_type_name="facedet_torch.Detections")
+torch.serialization.add_safe_globals([Detections])
+default_collate_fn_map[Detections] = lambda batch, **_: list(batch)  # images differ in their numbers of faces
+
+
+def check_faces(faces: Any) -> Detections:
+    if not isinstance(faces, Detections):
+        raise InputError(f"faces are the Detections of one image, not {type(faces).__name__}")
+    return faces
+
+
+def _known(points: list[list[float]]) -> list[list[Any]] | None:
+    """JSON has no NaN."""
+    known = [[None, None] if math.isnan(x + y) else [x, y] for x, y in points]
+    return None if known == [[None, None]] * len(points) else known
+
+
 def _rounded(coordinates: Tensor) -> list[Any]:
-    return coordinates.cpu().double().numpy().round(2).tolist()
+    return torch.as_tensor(coordinates).detach().cpu().double().numpy().round(2).tolist()
 
 
 @dataclass(frozen=True, eq=False)

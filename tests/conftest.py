@@ -4,6 +4,7 @@ import signal
 import sys
 from pathlib import Path
 
+import pretend_gpu
 import pytest
 import torch
 from forms import save_forms
@@ -22,9 +23,12 @@ PACKAGE = Path(fd.__file__).parent
 PORTRAIT = 100, 10, 400, 260
 SHARED = Path(__file__).parents[2] / "shared"
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+PRETEND = os.environ.get("PRETEND_GPU")  # a device's name: the CUDA tests then run on a pretend one
 
 
 def pytest_configure():
+    if PRETEND:
+        pretend_gpu.install(INTERPRETED)
     settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=30)
     settings.load_profile("seeded")
     # A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C need it.
@@ -32,8 +36,10 @@ def pytest_configure():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not (torch.cuda.is_available() or INTERPRETED):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("pretend") and not PRETEND:
+        pytest.skip("runs on the pretend GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -43,13 +49,7 @@ def seeded():
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
-    return torch.device(request.param)
-
-
-@pytest.fixture
-def place(device):
-    """Where a kernel's tensors lie. Triton's interpreter takes those of the CPU."""
-    return torch.device("cpu") if INTERPRETED else device
+    return torch.device("cpu" if request.param == "cpu" else PRETEND or "cuda:0")
 
 
 @pytest.fixture(scope="session")

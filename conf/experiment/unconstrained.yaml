@@ -1,6 +1,7 @@
 # @package _global_
 title: Face detection without constraints
-# Names, model files, or saved detections. null is fcn, adaboost and every peer that is installed.
+# Names, model files, saved detections, module:function, or mappings such as {_target_: my.Model, threshold: 0.5}.
+# null is fcn, fcn-large, adaboost and every peer that is installed.
 models: null
 # Names from below, or paths of your own. null is each one below that data_root holds.
 datasets: null
@@ -16,3 +17,4 @@ known_datasets:
   sunglasses: { path: sunglasses, rule: centre, complete: false }
   covered_mouth: { path: covered_mouth, rule: centre, complete: false }
   negatives: { path: negatives/test, format: negatives, name: negatives }
+  colour_negatives: { path: colour_negatives/test, format: negatives, name: colour_negatives }

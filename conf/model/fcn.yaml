@@ -2,6 +2,7 @@ name: fcn
 widths: [16, 32, 64, 64] # channels at strides 4, 8, 16 and 32
 depths: [1, 3, 3, 4] # 3×3 convolutions at each
 heads: [2, 1] # and on the way back, at strides 8 and 16; or at 4, 8 and 16, for an output at 4
+stage: 1 # a later one goes on from `init` with the settings for training from scratch, and with new crops
 training: # null takes the value below
   steps: null
   minutes: null
@@ -34,8 +35,8 @@ from_scratch:
   inverted: 0 # the share of the crops that are photographic negatives
   patterns: 900 # drawn pictures of cloth, among the face-free ones
   held_out: 0.04 # the share of the labelled images kept for validation
-  memory_gb: 8.0 # for decoded images; a larger set is taken in turns
-  compile: true # on CUDA
+  memory_gb: 8.0 # for decoded images; a larger set is taken in turns. A GPU gives at most half of its free memory
+  compile: true # on CUDA, where Triton works
 finetuning: # where it differs
   steps: 800
   batch: 8

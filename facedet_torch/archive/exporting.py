@@ -3,15 +3,17 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from PIL import Image
 from tqdm import tqdm
 
-from facedet_torch.archive.exporters import FORMATS
+from facedet_torch.archive import sidecars
 from facedet_torch.archive.exporters.base import FileFormat, FolderFormat, PictureFile, Record, TextFile
 from facedet_torch.archive.inputs import Input
 from facedet_torch.archive.journal import File, Journal
@@ -19,6 +21,7 @@ from facedet_torch.archive.naming import EXPORT_CODE
 from facedet_torch.archive.ownership import Ownership
 from facedet_torch.errors import InputError, UnreadableError
 from facedet_torch.files import stamp_of
+from facedet_torch.rows import PDF_DPI, Row
 
 if TYPE_CHECKING:
     from facedet_torch.images import Page
@@ -27,30 +30,50 @@ MARK = ".facedet"  # in a folder of exports: the digest of the settings that the
 JPEG_QUALITY = 90
 
 
+@dataclass(frozen=True)
+class Outputs:
+    """What a command asks for."""
+
+    formats: Sequence[tuple[Path, FileFormat | FolderFormat]]
+    xmp: Path | None = None
+
+
+class Problem(NamedTuple):
+    """With one file's exports."""
+
+    text: str
+    is_failure: bool = True  # or else something of the user's was in the way, and stays
+
+
 class Exports:
-    def __init__(self, journal: Journal, targets: Mapping[str, Path]) -> None:
-        """`targets` has a path for each wanted key of FORMATS."""
+    def __init__(self, journal: Journal, outputs: Outputs, sources: Iterable[Path] = ()) -> None:
+        """`sources` are further files that no output may replace."""
         self.journal = journal
         self.ownership = Ownership(journal)
-        chosen = [(Path(os.path.realpath(path)), FORMATS[name]) for name, path in targets.items()]
+        chosen = [(Path(os.path.realpath(path)), format) for path, format in outputs.formats]
         self.files = [(path, format) for path, format in chosen if isinstance(format, FileFormat)]
         self.folders = [(path, format) for path, format in chosen if isinstance(format, FolderFormat)]
         self.roots = {root for root, _ in self.folders}
+        self.xmp = outputs.xmp and Path(os.path.realpath(outputs.xmp))
         self._fixed = [path for path, _ in self.files]
         self._fixed += [root / name for root, format in self.folders for name in format.reserved]
-        self._own = {str(path) for path in (journal.path, journal.state, *self._fixed)}
+        self._sources = [journal.path, journal.state, *sources]
+        self._own = {str(path) for path in (*self._sources, *self._fixed)}
+        self._sidecars: sidecars.Sidecars | None = None
         self._stop = threading.Event()
 
     def check(self) -> None:
         """Before the job, so that hours of work do not end in a refusal."""
-        files = [self.journal.path, self.journal.state, *self._fixed]
+        files = [*self._sources, *self._fixed]
+        folders = [*self.roots, *filter(None, [self.xmp])]
         for index, path in enumerate(files):
-            others = [*files[:index], *files[index + 1 :], *self.roots]
+            others = [*files[:index], *files[index + 1 :], *folders]
             if any(Path(str(other).casefold()).is_relative_to(str(path).casefold()) for other in others):
                 raise InputError(f"two outputs would be written to {path}")
-        for root in self.roots:
+        for root in folders:
             if root.exists() and not root.is_dir():
                 raise InputError(f"{root} is a file, and this output is a folder")
+        for root in self.roots:
             mark = root / MARK
             if mark.exists() and mark.read_text() != self.journal.digest and not self.ownership.is_ours(root, MARK):
                 raise InputError(f"{root} holds another job's exports; choose another folder")
@@ -70,18 +93,21 @@ class Exports:
         is_thumbnail = path.parent.parent.name == "thumbnails" and path.parents[2] in self.roots
         return bool(is_face_or_copy or is_thumbnail)
 
-    def write(self, pdf_dpi: float, cores: int) -> Iterator[str]:
-        """Yields what went wrong with each file that could not be read again."""
+    def write(self, cores: int, scanned: Iterable[str] = ()) -> Iterator[Problem]:
+        """`scanned` are the folders that the user named, whose tree the sidecars mirror."""
         self.journal.db.executescript("PRAGMA synchronous = NORMAL")  # each export is a commit
         for path, file_format in self.files:
             with self.ownership.writing(path.parent, path.name) as partial:
                 file_format.write(self._records, partial)
-        if not self.folders:
+        if not (self.folders or self.xmp):
             return
+        if self.xmp:
+            folders = {os.path.dirname(file.absolute) for file in self.journal.files()}  # noqa: PTH120
+            self._sidecars = sidecars.Sidecars(self.xmp, sidecars.common_folder([*folders, *scanned]))
         self.ownership.remove_outdated(self.roots)
         for root in self.roots:
             self._write_text(root, TextFile(MARK, self.journal.digest.encode()))
-        yield from self._write_pages(pdf_dpi, cores)
+        yield from self._write_pages(cores)
         for root, format in self.folders:
             for text in format.summary(self._records):
                 self._write_text(root, text)
@@ -95,35 +121,54 @@ class Exports:
             name = f"{file.export_name}-page{row['page']}" if row["page"] else file.export_name
             yield Record(row, Path(file.absolute), name)
 
-    def _write_pages(self, pdf_dpi: float, cores: int) -> Iterator[str]:
+    def _write_pages(self, cores: int) -> Iterator[Problem]:
         """A file to each thread, with only a few under way, so that memory stays flat."""
         files = tqdm(self.journal.files(), "exporting", self.journal.totals().files, leave=False, disable=None)
-        jobs: deque[Future[str | None]] = deque()
+        jobs: deque[Future[list[Problem]]] = deque()
         with ThreadPoolExecutor(cores) as threads:
             try:
                 for file in files:
-                    jobs.append(threads.submit(self._write_file, file, pdf_dpi))
-                    if len(jobs) > 4 * cores and (problem := jobs.popleft().result()):
-                        yield problem
-                yield from filter(None, (job.result() for job in jobs))
+                    jobs.append(threads.submit(self._write_file, file))
+                    if len(jobs) > 4 * cores:
+                        yield from jobs.popleft().result()
+                for job in jobs:
+                    yield from job.result()
             finally:
                 self._stop.set()
 
-    def _write_file(self, file: File, pdf_dpi: float) -> str | None:
-        problem = None
+    def _write_file(self, file: File) -> list[Problem]:
+        problems: list[Problem] = []
+        is_readable = True
         with ExitStack() as stack:
             document = None
             for record in self._records_of(file):
                 if self._stop.is_set():
                     break
-                if not (missing := self._write_texts(file, record)) or problem:
+                row = record.row
+                missing = self._write_texts(file, record)
+                sidecar = self._sidecar_of(record)
+                if sidecar and not row["faces"]:
+                    sidecars.update(sidecar, None)
+                    sidecar = None
+                if not (is_readable and (missing or sidecar)):
                     continue
                 try:
-                    document = document or stack.enter_context(closing(self._pages(file, pdf_dpi)))
-                    self._write_pictures(file, record, document, missing)
-                except (UnreadableError, MemoryError) as error:
-                    problem = f"cannot export {file.shown}: {getattr(error, 'cause', 'out of memory')}"
-        return problem
+                    document = document or stack.enter_context(closing(self._pages(file, row)))
+                    page = _page_of(row, document)
+                    if sidecar and not sidecars.update(sidecar, sidecars.packet(row, page)):
+                        problems.append(Problem(f"left as it is, since another program wrote it: {sidecar}", False))
+                    self._write_pictures(file, page, missing)
+                except (InputError, MemoryError) as error:
+                    cause = getattr(error, "cause", str(error) or "out of memory")
+                    problems.append(Problem(f"cannot export {file.shown}: {cause}"))
+                    is_readable = False
+        return problems
+
+    def _sidecar_of(self, record: Record) -> Path | None:
+        """Only a photo has one, and it describes the first page."""
+        row = record.row
+        is_photo = not row["page"] and "time" not in row and record.source.suffix.lower() != ".pdf"
+        return self._sidecars.path_of(record.source) if self._sidecars and is_photo and record.has_picture else None
 
     def _write_texts(self, file: File, record: Record) -> list[tuple[Path, PictureFile]]:
         """Returns the page's pictures that are still to be made."""
@@ -132,9 +177,15 @@ class Exports:
             for export in format.page(record):
                 if isinstance(export, TextFile):
                     self._write_text(root, export, file.export_name)
-                elif not os.path.lexists(root / export.name):
+                elif not os.path.lexists(root / export.name) or self._has_another_size(root, export):
                     missing.append((root, export))
         return missing
+
+    def _has_another_size(self, root: Path, export: PictureFile) -> bool:
+        if not (export.size and self.ownership.is_ours(root, export.name)):
+            return False
+        with Image.open(root / export.name) as earlier:
+            return earlier.size != export.size
 
     def _write_text(self, root: Path, text: TextFile, export_name: str | None = None) -> None:
         """One that someone has edited stays as it is."""
@@ -146,30 +197,41 @@ class Exports:
         with self.ownership.writing(root, text.name, export_name) as partial:
             partial.write_bytes(text.content)
 
-    def _pages(self, file: File, pdf_dpi: float) -> "Generator[Page, None, None]":
+    def _pages(self, file: File, row: Row) -> "Generator[Page, None, None]":
         from facedet_torch.images import pages  # with torch, which only pictures need
 
-        with closing(pages(file.absolute, pdf_dpi)) as document:
+        with closing(pages(file.absolute, self.journal.settings.get("pdf_dpi") or _pdf_dpi(file, row))) as document:
             for page in document:
                 if self._stop.is_set():
                     return
-                if page.index == 0 and stamp_of(Path(file.absolute).stat()) != file.stamp:
+                if page.index == 0 and file.stamp and stamp_of(Path(file.absolute).stat()) != file.stamp:
                     raise UnreadableError(file.shown, "it has changed since its faces were found")
                 yield page
 
-    def _write_pictures(
-        self, file: File, record: Record, document: "Iterator[Page]", missing: list[tuple[Path, PictureFile]]
-    ) -> None:
-        from facedet_torch.archive.scanner import room_for
-        from facedet_torch.images import to_pillow
+    def _write_pictures(self, file: File, page: "Page", missing: list[tuple[Path, PictureFile]]) -> None:
+        if not missing:
+            return
+        from facedet_torch.archive.scanner import room_for, use_threads
 
-        row = record.row
-        page = next((page for page in document if page.index == row["page"]), None)
-        if page is None or page.size != (row["width"], row["height"]):
-            raise UnreadableError(file.shown, "it no longer reads as its rows say; touch it to have it scanned again")
+        use_threads(1)  # each core has a file
         with room_for(page, 1):
-            side = max(export.side for _, export in missing)
-            image = to_pillow(page.salvage(max(page.size) / side).pixels)
+            pixels = page.salvage(max(page.size) / max(export.side for _, export in missing)).pixels
             for root, export in missing:
                 with self.ownership.writing(root, export.name, file.export_name) as partial:
-                    export.make(image).save(partial, quality=JPEG_QUALITY)
+                    export.make(pixels).save(partial, quality=JPEG_QUALITY)
+
+
+def _page_of(row: Row, document: "Iterator[Page]") -> "Page":
+    page = next((page for page in document if page.index == row["page"]), None)
+    if page is None or page.size != (row["width"], row["height"]):
+        raise UnreadableError(row["path"], "it no longer reads as its rows say; touch it, and scan it again")
+    return page
+
+
+def _pdf_dpi(file: File, row: Row) -> float:
+    """Where no state tells it: the whole resolution at which the page has its row's size."""
+    from facedet_torch.images import read_size
+
+    if Path(file.absolute).suffix.lower() != ".pdf":
+        return PDF_DPI
+    return round(PDF_DPI * max(row["width"], row["height"]) / max(read_size(file.absolute, row["page"])))

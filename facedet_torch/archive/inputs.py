@@ -1,7 +1,6 @@
 """Which files a job covers."""
 
 import fnmatch
-import itertools
 import os
 import re
 import sys
@@ -12,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from facedet_torch.files import encoding_of, stamp_of, walk
+from facedet_torch.files import encoding_by_lines, stamp_of, walk
 
 # What lies beside pictures and is none: metadata, edits, checksums, notes, thumbnails, and other jobs' results.
 SIDECARS = re.compile(
@@ -89,9 +88,7 @@ def read_list(path: str) -> Iterator[str]:
     """A path a line; `-` is standard input."""
     encoding = "utf-8-sig"
     if path != "-" and Path(path).is_file():
-        with Path(path).open("rb") as raw:  # only lines beyond ASCII tell an encoding
-            telling = (line for line in raw if not line.isascii())
-            encoding = encoding_of(b"".join(itertools.islice(telling, 10_000)))
+        encoding = encoding_by_lines(Path(path))
     source = sys.stdin.fileno() if path == "-" else path
     with open(source, encoding=encoding, errors="surrogateescape", closefd=path != "-") as file:  # noqa: PTH123
         for line in file:

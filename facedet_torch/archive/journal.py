@@ -22,6 +22,7 @@ from facedet_torch.files import checksum, replacing
 from facedet_torch.rows import Row, json_line, line_start
 
 FORMAT = 2
+WRITTEN = "written (name BLOB, folder BLOB, mark TEXT, export_name TEXT, PRIMARY KEY (name, folder, mark))"
 # Paths are bytes, since a file's name need not be valid text. A row's `rest` is its line after the path.
 SCHEMA = (
     "CREATE TABLE job (settings TEXT, replaced TEXT)",
@@ -32,7 +33,7 @@ SCHEMA = (
     "CREATE INDEX files_by_shown ON files (shown)",
     "CREATE TABLE rows (file INTEGER, page INTEGER, faces INTEGER, failed INTEGER, rest BLOB, UNIQUE (file, page))",
     "CREATE INDEX failed_rows ON rows (file, page) WHERE failed",
-    "CREATE TABLE written (name BLOB, folder BLOB, mark TEXT, export_name TEXT, PRIMARY KEY (name, folder, mark))",
+    f"CREATE TABLE {WRITTEN}",
 )
 CHUNK = 500  # rows in memory at a time
 LAST = 2**62  # a turn after all others
@@ -53,7 +54,7 @@ class File(NamedTuple):
     id: int
     shown: str
     absolute: str
-    stamp: str
+    stamp: str | None  # None if any version of it will do
     export_name: str  # `folder/stem-code`, which its exports start with
 
 
@@ -197,10 +198,7 @@ class Journal:
                 upgrade.from_format_1(self.db, self.path, self.settings)
                 self.notice = upgrade.NOTICE if self.path.exists() else None
         except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-                message = f"{self.path} is in use by another run; wait for it, or choose another --out"
-                raise InputError(message) from None
-            raise InputError(f"cannot use {self.state}: {error}; free some space, or choose another --out") from None
+            raise state_error(self.path, self.state, error) from None
 
     def _check_settings(self) -> None:
         earlier = json.loads(self.one("SELECT settings FROM job")[0] or "{}")
@@ -237,9 +235,16 @@ class Journal:
             if rest := output.read(len(expected) + 2**20):
                 if not _is_stump(rest, expected):
                     raise InputError(
-                        f"{self.path} has been edited; choose another --out, or move it away to start again"
+                        f"{self.path} has been edited; `facedet export` makes the outputs from it. "
+                        "To detect again, choose another --out"
                     )
                 output.truncate(whole)
+
+
+def state_error(path: Path, state: Path, error: sqlite3.DatabaseError) -> InputError:
+    if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+        return InputError(f"{path} is in use by another run; wait for it, or choose another --out")
+    return InputError(f"cannot use {state}: {error}; free some space, or choose another --out")
 
 
 def _line(shown: bytes, rest: bytes) -> bytes:

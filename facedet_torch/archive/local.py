@@ -12,23 +12,23 @@ from typing import Any
 
 from facedet_torch.archive.messages import Event, Finished, Lost, Options, Ready, Setup, Task
 from facedet_torch.archive.supervisor import describe_failure
-from facedet_torch.errors import InputError
+from facedet_torch.errors import InputError, show_notices
 
-GPU_BATCH = 32  # files
-BATCHES_A_CORE = 4  # queued, so that no thread waits while the journal is saved
+FILES_A_THREAD = 4  # queued, so that no thread waits while the journal is saved
+THREADS_A_CORE_ON_GPU = 3  # so that every core decodes while other threads wait for the card
 
 
 class LocalPool:
     shares_process = True
     most_strikes = 2
+    batch = 1
 
     def __init__(self, setup: Setup, options: Options) -> None:
         self._arguments = setup, options
         self._files: set[int] = set()
         self._worker: Any = None
         self.ready = self._start()
-        self.batch = GPU_BATCH if self.ready.on_gpu else 1
-        self.capacity = max(64, BATCHES_A_CORE * self.ready.cores * self.batch)
+        self.capacity = max(64, FILES_A_THREAD * _threads(self.ready))
 
     def submit(self, tasks: list[Task]) -> None:
         if self._worker is None and self._start().model != self.ready.model:
@@ -89,6 +89,10 @@ class LocalPool:
         return f"it crashed the process that read it ({how})"
 
 
+def _threads(ready: Ready) -> int:
+    return ready.cores * (THREADS_A_CORE_ON_GPU if ready.on_gpu else 1)
+
+
 @contextmanager
 def _deaf_to_ctrl_c() -> Iterator[None]:
     """A process that starts meanwhile stays so, and leaves Ctrl-C to this one."""
@@ -103,6 +107,7 @@ def serve(connection: Connection, setup: Setup, options: Options) -> None:
     """The worker process. It sends `Ready`, then lists of events, and a text if it cannot go on."""
     from facedet_torch.archive.scanner import Scanner
 
+    show_notices()
     sending = threading.Lock()
     queued: set[int] = set()
 
@@ -126,8 +131,8 @@ def serve(connection: Connection, setup: Setup, options: Options) -> None:
     except (InputError, OSError, MemoryError) as error:
         send(str(error) or describe_failure(error))
         return
-    send(scanner.ready)
-    threads = ThreadPoolExecutor(scanner.cores)
+    send(ready := scanner.ready)
+    threads = ThreadPoolExecutor(_threads(ready))
     try:
         while True:
             tasks = connection.recv()

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from facedet_torch.archive.messages import Begun, Event, Finished, Found, Opened, Options, Ready, Setup, Task
-from facedet_torch.detector import Detector
+from facedet_torch.archive.turns import merged, page_turn, unturned
+from facedet_torch.detector import Detector, move_faces
 from facedet_torch.detectors import load
 from facedet_torch.errors import UnreadableError
 from facedet_torch.files import fingerprint
@@ -26,6 +27,7 @@ BATCH_PIXELS = 2**24  # that wait to be detected together on a GPU
 CLEAR_FACE = 32  # pixels: a JPEG is decoded reduced while the smallest wanted face stays this large
 
 _large_pages = threading.Lock()
+_card = threading.Lock()
 
 
 class Decoded(NamedTuple):
@@ -51,6 +53,7 @@ class Scanner:
     detector: Detector
     options: Options
     cores: int
+    waiting: list[Decoded] = field(default_factory=list)  # for a GPU, from all the threads
 
     @staticmethod
     def prepare(setup: Setup, options: Options) -> "Scanner":
@@ -97,6 +100,8 @@ class Scanner:
     def _take(self, task: Task, page: Page, outbox: Outbox) -> Row:
         """Decode a page. On a GPU, a small one then waits to be detected with others."""
         row = make_row(task.path, page.index, page.size)
+        if (time := page.picture.time) is not None:
+            row["time"] = None if math.isnan(time) else round(time, 6)
         outbox.events.append(Found(task.file, row))
         with room_for(page, self.cores) as is_large:
             try:
@@ -121,13 +126,23 @@ class Scanner:
         return Decoded(row, pixels, scale)
 
     def _detect(self, batch: list[Decoded]) -> None:
-        """Fill in the batch's rows, and empty it."""
+        """Fill in the batch's rows, and empty it. On a GPU, the thread that gets the card takes all that waits."""
+        if self.detector.device.type == "cpu":
+            self._fill_rows(batch)
+        elif batch:
+            self.waiting.extend(batch)
+            with _card:
+                taken = self.waiting.copy()
+                self._fill_rows(taken)
+                del self.waiting[: len(taken)]  # only now, so that a failure leaves no row looking finished
+        batch.clear()
+
+    def _fill_rows(self, batch: list[Decoded]) -> None:
         for scale in {decoded.scale for decoded in batch}:
             group = [decoded for decoded in batch if decoded.scale == scale]
             by_turn = [self._find(group, scale, turns) for turns in range(4 if self.options.turns else 1)]
             for decoded, attempts in zip(group, zip(*by_turn, strict=True), strict=True):
                 self._fill(decoded, attempts)
-        batch.clear()
 
     def _find(self, group: list[Decoded], scale: int, turns: int) -> list[Detections]:
         options = self.options
@@ -138,16 +153,21 @@ class Scanner:
             max_size=options.max_size and options.max_size / scale,
             max_faces=options.max_faces and options.max_faces + 1,  # one more tells whether the limit cuts
         )
-        return [faces.to("cpu") for faces in found]
+        return move_faces(found, torch.device("cpu"))
 
     def _fill(self, decoded: Decoded, attempts: Sequence[Detections]) -> None:
         """`attempts` are the faces found at each quarter turn."""
         row, limit = decoded.row, self.options.max_faces
-        turns = 0
         if self.options.turns:
-            turns = max(range(4), key=lambda turns: _evidence(attempts[turns], self.options.threshold or 0))
-            row["turn"] = 90 * turns
-        faces = _in_page_pixels(attempts[turns], turns, decoded).to_dicts()
+            _, height, width = decoded.pixels.shape
+            found, degrees = merged([unturned(faces, turns, height, width) for turns, faces in enumerate(attempts)])
+            if found.roll is not None:  # a model that finds faces at any angle may do best at any turn
+                degrees = (-found.roll / 90).round().long() % 4 * 90
+            row["turn"] = page_turn(found.scores, degrees, self.options.threshold or 0)
+            upright = zip(_in_page_pixels(found, decoded).to_dicts(), degrees.tolist(), strict=True)
+            faces = [face | {"turn": turn} for face, turn in upright]
+        else:
+            faces = _in_page_pixels(attempts[0], decoded).to_dicts()
         row["faces"] = faces[:limit]
         if limit and len(faces) > limit:
             row["truncated"] = True
@@ -178,23 +198,10 @@ def _identity(detector: Detector) -> str:
     return f"{detector.name} {digest.hexdigest()[:12]}"
 
 
-def _evidence(found: Detections, threshold: float) -> float:
-    """Upright faces score highest, and the fourth power keeps doubtful ones from outvoting them."""
-    margins = found.scores - (threshold if math.isfinite(threshold) else 0)
-    return float(margins.clamp(min=0).pow(4).sum())
-
-
-def _in_page_pixels(found: Detections, turns: int, decoded: Decoded) -> Detections:
-    """From those of the reduced picture, turned anticlockwise."""
-    if not turns and decoded.scale == 1:
+def _in_page_pixels(found: Detections, decoded: Decoded) -> Detections:
+    """From those of the reduced picture."""
+    if decoded.scale == 1:
         return found
-    height, width = decoded.pixels.shape[1:]
-
-    def back(points: Tensor) -> Tensor:
-        x, y = points.unbind(-1)
-        unturned = [(x, y), (width - y, x), (width - x, height - y), (y, height - x)][turns]
-        return decoded.scale * torch.stack(unturned, -1)
-
-    page_size = torch.tensor([decoded.row["width"], decoded.row["height"]])
-    corners = back(found.boxes.reshape(-1, 2, 2)).sort(1).values.minimum(page_size)
-    return Detections(corners.flatten(1), found.scores, None if found.landmarks is None else back(found.landmarks))
+    page_size = torch.tensor([decoded.row["width"], decoded.row["height"]] * 2)
+    landmarks = None if found.landmarks is None else found.landmarks * decoded.scale
+    return Detections((found.boxes * decoded.scale).minimum(page_size), found.scores, landmarks)

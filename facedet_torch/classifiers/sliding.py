@@ -3,14 +3,15 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from facedet_torch import classifiers
 from facedet_torch.classifiers.base import Classifier
-from facedet_torch.detector import Detector, Search
-from facedet_torch.devices import send
+from facedet_torch.detector import Detector, Search, move_faces
+from facedet_torch.devices import fetch, first_true, send, within_memory
 from facedet_torch.images import ImageLike, as_pixels, to_grey
 from facedet_torch.settings import checked
 from facedet_torch.structures import Detections
@@ -23,6 +24,8 @@ NMS_OVERLAP = 0.3
 # A window overlaps fewer others than this by NMS_OVERLAP, so the best max_faces × RIVALS decide the result.
 RIVALS = 2000
 PLACES_A_PIXEL = 4  # in which ties are ordered: the finest step of a window is a fifth of a pixel
+LEAST_ROOM = 2**14  # for the hits of a sheet on a GPU, which are fetched before their number is known
+WINDOWS_A_HIT = 128  # or room for one in so many windows
 
 
 class SlidingWindow(Detector):
@@ -68,8 +71,12 @@ class SlidingWindow(Detector):
     def score_maps(
         self, image: ImageLike, min_size: float | None = None, max_size: float | None = None
     ) -> list[Tensor]:
-        grey = self._grey(as_pixels(image))
-        pyramid = self._pyramid(grey, self.search(None, min_size, max_size))
+        pixels = as_pixels(image)
+        search = self.search(None, min_size, max_size)
+        return within_memory(lambda: self._score_maps(self._grey(pixels), search), self.device, pixels[0].numel())
+
+    def _score_maps(self, grey: Tensor, search: Search) -> list[Tensor]:
+        pyramid = self._pyramid(grey, search)
         maps: dict[int, Tensor] = {}
         for sheet, _, scores in self.scan(grey, pyramid):
             for patch, flat in zip(sheet.patches, scores.split(sheet.counts), strict=True):
@@ -85,7 +92,7 @@ class SlidingWindow(Detector):
 
     def windows(self, grey: Tensor, pyramid: tuple[Level, ...]) -> Iterator[tuple[Sheet, Windows]]:
         """The pyramid of an (H, W) uint8 image, one sheet at a time."""
-        grey = grey.to(self.device).contiguous()
+        grey = send(grey, self.device).contiguous()
         height, width = grey.shape
         for sheet in sheets((height, width), pyramid, self.classifier.size, self.classifier.halo, grey.device):
             yield sheet, Windows.from_sheet(grey, sheet, self.preprocessing, self.backend)
@@ -97,18 +104,42 @@ class SlidingWindow(Detector):
             yield sheet, windows, self.classifier(windows)
 
     def detect(self, images: Sequence[Tensor], search: Search) -> list[Detections]:
-        return [self._detect(self._grey(image), search) for image in images]
+        device = self.device
+        found = [within_memory(partial(self._detect, image, search), device, image[0].numel()) for image in images]
+        return move_faces(found, device)
 
-    def _detect(self, grey: Tensor, search: Search) -> Detections:
+    def _detect(self, pixels: Tensor, search: Search) -> Detections:
+        """The result lies on the host."""
+        grey = self._grey(pixels)
         most = search.max_faces * RIVALS
-        parts = [Detections(torch.zeros(0, 4, device=grey.device), torch.zeros(0, device=grey.device))]
-        for sheet, _, scores in self.scan(grey, self._pyramid(grey, search)):
-            chosen = (scores > max(search.threshold, self.classifier.floor)).nonzero()[:, 0]
-            parts.append(Detections(sheet.boxes(chosen), scores[chosen]))
+        parts = [Detections(torch.zeros(0, 4), torch.zeros(0))]
+        for hits in self._hits(grey, self._pyramid(grey, search), max(search.threshold, self.classifier.floor)):
+            parts.append(hits)
             if sum(map(len, parts)) > 2 * most:
                 parts = [_best_first(Detections.cat(parts))[:most]]
         found = _best_first(Detections.cat(parts))[:most]
         return found[choose_backend(self.backend, grey.device).nms(found.boxes, NMS_OVERLAP, search.max_faces)]
+
+    def _hits(self, grey: Tensor, pyramid: tuple[Level, ...], least: float) -> Iterator[Detections]:
+        """Each sheet's windows that score above `least`, on the host."""
+        if not grey.is_cpu and least > -math.inf and (hits := self._few_hits(grey, pyramid, least)) is not None:
+            yield from hits
+            return
+        for sheet, _, scores in self.scan(grey, pyramid):
+            chosen = (scores > least).nonzero()[:, 0]
+            yield Detections(*fetch([sheet.boxes(chosen), scores[chosen]]))
+
+    def _few_hits(self, grey: Tensor, pyramid: tuple[Level, ...], least: float) -> list[Detections] | None:
+        """With one wait for all the sheets. None if one has more hits than there was room for."""
+        columns = []
+        for sheet, _, scores in self.scan(grey, pyramid):
+            chosen, count = first_true(scores > least, max(LEAST_ROOM, len(scores) // WINDOWS_A_HIT))
+            columns += [sheet.boxes(chosen), scores[chosen], count]
+        columns = fetch(columns)
+        by_sheet = list(zip(columns[0::3], columns[1::3], columns[2::3], strict=True))
+        if any(count > len(scores) for _, scores, count in by_sheet):
+            return None
+        return [Detections(boxes[:count], scores[:count]) for boxes, scores, count in by_sheet]
 
     def _grey(self, pixels: Tensor) -> Tensor:
         return to_grey(send(pixels, self.device))

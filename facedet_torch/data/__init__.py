@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from facedet_torch.data.folder import Folder
-from facedet_torch.data.formats import coco, csv, voc, yolo
+from facedet_torch.data.formats import coco, csv, label_studio, lines, voc, yolo
 from facedet_torch.data.public import ar, bioid, celeba, cmu_mit, cuhk_points, fddb, negatives, wflw, wider, xm2vts
+from facedet_torch.edited import holds_rows
 from facedet_torch.errors import InputError, check_choice
 from facedet_torch.structures import Dataset
 
@@ -35,7 +36,9 @@ LAYOUTS = {
     "csv": Layout(csv.load, ("*.csv", "*.tsv")),
     "voc": Layout(voc.load, ("*.xml",), voc.is_in),
     "yolo": Layout(yolo.load, ("classes.txt",)),
+    "label_studio": Layout(label_studio.load, ("*.json",), label_studio.is_in),
     "coco": Layout(coco.load, ("*.json",)),
+    "rows": Layout(lines.load),
     "negatives": Layout(negatives.load),
 }
 FALLBACK = "yolo"  # whose files need no telling name
@@ -45,7 +48,7 @@ def open_dataset(path: str | os.PathLike, format: str | None = None, **options: 
     """Read a labelled set.
 
     Args:
-        path: A folder, or a CSV or JSON file of labels. Images are looked for below it, or beside the file.
+        path: A folder, or a CSV, JSON or JSON Lines file of labels. Images are looked for below it, or beside the file.
         format: A key of LAYOUTS. By default the files tell it.
         options: `images` is the images' folder, if it lies elsewhere. `name`, `rule` and `complete` replace what the
             loader says of the set. Any other goes to the loader.
@@ -56,7 +59,7 @@ def open_dataset(path: str | os.PathLike, format: str | None = None, **options: 
     if path.is_file():
         options["labels"] = path
         changes.setdefault("name", path.stem)
-        format = format or ("coco" if path.suffix.lower() == ".json" else "csv")
+        format = format or _format_of_file(path)
         path = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
     elif not path.exists():
         raise InputError(f"no folder or file at {path}")
@@ -73,6 +76,14 @@ def open_dataset(path: str | os.PathLike, format: str | None = None, **options: 
     if not dataset.samples:
         raise InputError(f"{path} holds no images that the {format} loader can use")
     return replace(dataset, **changes)
+
+
+def _format_of_file(path: Path) -> str:
+    if holds_rows(path):
+        return "rows"
+    if path.suffix.lower() == ".json":
+        return "label_studio" if label_studio.is_export(path) else "coco"
+    return "csv"
 
 
 def _recognise(folder: Folder) -> str:

@@ -12,7 +12,7 @@ import torch
 
 from facedet_torch.data.annotations import make_sample, table
 from facedet_torch.data.folder import Folder
-from facedet_torch.errors import InputError, UnreadableError, check_choice
+from facedet_torch.errors import InputError, UnreadableError, brief, check_choice
 from facedet_torch.images import pages
 from facedet_torch.images.documents import is_pdf
 from facedet_torch.images.geometry import Size
@@ -35,6 +35,7 @@ class Label(NamedTuple):
     tags: Collection[str] = ()
     ignored: bool = False
     is_centre: bool = False  # whether the box is only a point
+    score: float = math.nan  # where the label came from a detector
 
 
 @dataclass
@@ -155,6 +156,7 @@ def _sample(name: str, path: Path, page: int, faces: list[Label]) -> Sample:
         [face.tags for face in faces],
         page,
         ignored=torch.tensor([face.ignored for face in faces], dtype=torch.bool),
+        scores=table([face.score for face in faces]),
     )
 
 
@@ -167,11 +169,19 @@ def declared_size(width: Any, height: Any) -> Size | None:
     return across, down
 
 
+def declared_score(value: Any) -> float:
+    """NaN where there is none."""
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return math.nan
+
+
 def is_yes(value: Any, what: str, where: object) -> bool:
     """A flag, as a number, a truth value or a word."""
     text = str(value).strip().lower()
     if text not in YES | NO:
-        raise InputError(f"{where}: {what} is {value!r}, neither yes nor no")
+        raise InputError(f"{where}: {what} is {brief(value)}, neither yes nor no")
     return text in YES
 
 

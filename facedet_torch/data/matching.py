@@ -6,15 +6,20 @@ never lands on a namesake. The time is linear, however many images share a name.
 """
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from facedet_torch.errors import InputError
 from facedet_torch.images import SUFFIXES
+
+SERVED = re.compile(r".*/local-files/\?d=(.+)")  # Label Studio's address of a file that it leaves in place
+UPLOADED = re.compile(r"(?:[0-9a-f]{8}(?:-|__))+(.+)")  # and its name for a copy
 
 
 class Name(NamedTuple):
@@ -116,12 +121,19 @@ class ImageIndex:
         return matched
 
     def _fit(self, text: str) -> Fit | None:
+        if served := SERVED.fullmatch(text):
+            text = unquote(served[1], errors="surrogateescape")
         name = Name.of(text)
         if image := self._exact.get(text) or self._exact.get(os.path.abspath(self._base / text)):  # noqa: PTH100
             return Fit(image, Rank(True, len(os.path.commonprefix([name.folders, image.whole.folders])), True, True))
         if len(spelled_otherwise := self._by_name.get(name, [])) == 1:
             return Fit(spelled_otherwise[0], Rank(False, len(name.folders), True, bool(name.suffix)))
-        if not (group := self._by_stem.get(name.stem)):
+        if name.stem not in self._by_stem and (uploaded := UPLOADED.fullmatch(name.stem)):
+            name = Name((), _as_uploaded(unquote(uploaded[1])), name.suffix)
+            group = self._by_uploaded_stem.get(name.stem)
+        else:
+            group = self._by_stem.get(name.stem)
+        if not group:
             return None
         while group.level < len(name.folders) and name.folders[group.level] in group.by_folder:
             group = group.by_folder[name.folders[group.level]]
@@ -135,6 +147,18 @@ class ImageIndex:
             )
         return Fit(first, Rank(False, group.level, is_whole, first.whole.suffix == name.suffix))
 
+    @cached_property
+    def _by_uploaded_stem(self) -> dict[str, Namesakes]:
+        groups: dict[str, Namesakes] = defaultdict(Namesakes)
+        for stem, namesakes in self._by_stem.items():
+            groups[_as_uploaded(stem)].images += namesakes.images
+        return groups
+
     def _is_elsewhere(self, name: Name, agreeing: int) -> bool:
         """Whether a folder that disagrees within the set means another picture, and not just another spelling."""
         return name.folders[agreeing] in self._folders or not (agreeing or self._is_one_folder)
+
+
+def _as_uploaded(stem: str) -> str:
+    """Django, which stores Label Studio's uploads, turns spaces into underscores and drops most signs."""
+    return re.sub(r"[^-\w.]", "", stem.replace(" ", "_"))

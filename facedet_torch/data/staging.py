@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw
+from numpy import ndarray
+from PIL import Image
 from torch import Tensor
 
 from facedet_torch.errors import InputError
@@ -59,28 +60,48 @@ def with_occlusion(faces: Dataset, kind: str) -> Dataset:
 
 
 def _occlude(sample: Sample, kind: str) -> Tensor:
-    image = _grey_picture(sample)
-    draw = random.Random(sample.name)
-    pen = ImageDraw.Draw(image)
+    levels = np.array(_grey_picture(sample), float)
     left, right = (complex(*eye) for eye in sample.eyes[0].tolist())
+    y, x = np.indices(levels.shape) + 0.5
+    places = (x + 1j * y - left) / (right - left)
+    cover = _sunglasses if kind == "sunglasses" else _scarf
+    return torch.from_numpy(cover(levels, places, random.Random(sample.name)).clip(0, 255).round().astype(np.uint8))[
+        None
+    ]
 
-    def shape(points: np.ndarray, shade: int) -> None:
-        """Points are complex, with the eyes at 0 and 1."""
-        pen.polygon([(point.real, point.imag) for point in left + points * (right - left)], fill=shade)
 
-    if kind == "sunglasses":
-        angles = np.linspace(0, 2 * np.pi, 24)
-        shade = draw.randint(10, 40)
-        for eye in (0, 1):
-            shape(eye + 0.06j + 0.42 * np.cos(angles) + 0.3j * np.sin(angles), shade)
-        shape(np.array([-0.6 - 0.14j, 1.6 - 0.14j, 1.6 - 0.05j, -0.6 - 0.05j]), shade)
-    else:
-        across = np.linspace(-0.7, 1.7, 12)
-        shade = draw.randint(40, 190)
-        for fold in range(6):
-            edge = across + 1j * (0.75 + 0.18 * fold + 0.08 * (across - 0.5) ** 2)
-            shape(np.append(edge, [1.7 + 3j, -0.7 + 3j]), shade + draw.randint(-18, 18))
-    return torch.from_numpy(np.array(image))[None]
+def _sunglasses(levels: ndarray, places: ndarray, draw: random.Random) -> ndarray:
+    """`places` are each pixel's, as complex numbers with the eyes at 0 and 1.
+
+    Real lenses are larger than the eye sockets and hang below them. They let a little through, and mirror the sky.
+    """
+    wide, tall = draw.uniform(0.42, 0.52), draw.uniform(0.3, 0.44)
+    middle = draw.uniform(0.04, 0.2)
+    squareness = draw.uniform(2, 3.5)
+    tint = draw.uniform(0.03, 0.3)  # the share of the light that passes
+    sky = draw.uniform(20, 210)
+    horizon, slant = draw.uniform(-0.7, 0.7), draw.uniform(-0.8, 0.8)
+    glint = complex(draw.uniform(-0.6, 0.6), draw.uniform(-0.6, 0.3))
+    frame = draw.choice([15, 30, 60, 200])  # plastic or metal
+    bar = (np.abs(places.imag - middle + 0.6 * tall) < 0.04) & (np.abs(places.real - 0.5) < 1.2)
+    levels = np.where(bar, frame, levels)
+    for centre in (0.48 - wide - 0.04, 0.52 + wide + 0.04):
+        u, v = (places.real - centre) / wide, (places.imag - middle) / tall
+        radius = (np.abs(u) ** squareness + np.abs(v) ** squareness) ** (1 / squareness)
+        mirrored = sky / (1 + np.exp((5 * (v - horizon - slant * u)).clip(max=30)))
+        lens = tint * levels + mirrored + 200 * np.exp(-(np.abs(u + 1j * v - glint) ** 2) / 0.03)
+        for edge, shade in ((1.08, frame), (0.96, lens)):
+            levels = levels + (shade - levels) * ((edge - radius) * 12 + 0.5).clip(0, 1)
+    return levels
+
+
+def _scarf(levels: ndarray, places: ndarray, draw: random.Random) -> ndarray:
+    shade = draw.randint(40, 190)
+    across = places.real - 0.5
+    for fold in range(6):
+        is_below = places.imag > 0.75 + 0.18 * fold + 0.08 * across**2
+        levels = np.where(is_below & (np.abs(across) < 1.2), shade + draw.randint(-18, 18), levels)
+    return levels
 
 
 def _grey_picture(sample: Sample) -> Image.Image:

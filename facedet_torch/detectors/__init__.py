@@ -18,6 +18,7 @@ from facedet_torch.settings import checked
 # Detectors with no model file of ours, by name. Each is built from `peers_root`, which may be None.
 PEERS: dict[str, Callable[[Any], Detector]] = {
     "yunet": peers.YuNet,
+    "scrfd": peers.SCRFD,
     "haar": peers.Haar,
     "hog": peers.HOG,
     "mtcnn": peers.MTCNN,
@@ -40,11 +41,11 @@ def load(
     """Load a trained detector.
 
     Args:
-        model: The name of a shipped model or of a peer, or the path of a model file.
+        model: The name of a shipped model or of a peer, or the path of a model file or of SCRFD's ONNX file.
         device: "auto" (CUDA if there is a GPU, else the CPU), "cpu", "cuda", "cuda:N" or "mps".
         preprocessing: For a window classifier, how windows are scanned: "none", "plane", "equalize" or "both".
         backend: "fused" (Numba or Triton), "torch", or "auto", which is fused wherever that can run.
-        peers_root: The folder with YuNet's file.
+        peers_root: The folder with YuNet's and SCRFD's files.
 
     Returns:
         The detector, in evaluation mode and on that device.
@@ -61,6 +62,8 @@ def load(
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         if isinstance(model, str) and model in PEERS:
             detector = PEERS[model](peers_root)
+        elif str(model).lower().endswith(".onnx") and Path(model).expanduser().is_file():
+            detector = peers.SCRFD(model)
         else:
             detector = store.read(models.get(str(model)) or Path(model).expanduser())
         detector.eval().requires_grad_(False).to(target)

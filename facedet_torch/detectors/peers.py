@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,16 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facedet_torch.boxes import longer_side
-from facedet_torch.detector import Detector, Search
+from facedet_torch.detector import Search
+from facedet_torch.detectors.foreign import Foreign
 from facedet_torch.errors import InputError, require
 from facedet_torch.images import to_grey, to_rgb
-from facedet_torch.structures import Detections
 
 YUNET_FILE = "face_detection_yunet_2023mar.onnx"
 
 
-class Peer(Detector):
+class Peer(Foreign):
+    """One that a library provides."""
+
     module: str
 
     def __init__(self, root: str | os.PathLike | None = None) -> None:
@@ -42,31 +42,8 @@ class Peer(Detector):
     def build(self, library: Any) -> Any:
         raise NotImplementedError
 
-    def find(self, pixels: Tensor, search: Search) -> tuple[Any, Any, Any]:
-        """Boxes, scores, and landmarks or None."""
-        raise NotImplementedError
-
-    def detect(self, images: Sequence[Tensor], search: Search) -> list[Detections]:
-        return [self._detect(pixels.cpu(), search) for pixels in images]
-
-    def _detect(self, pixels: Tensor, search: Search) -> Detections:
-        boxes, scores, points = self.find(pixels, search)
-        boxes = _tensor(boxes).view(-1, 4)
-        size = longer_side(boxes)
-        _, height, width = pixels.shape
-        clipped = boxes.clamp(min=0).minimum(torch.tensor([width, height, width, height]))
-        found = Detections(
-            clipped, _tensor(scores).flatten(), None if points is None else _tensor(points).view(-1, 5, 2)
-        )
-        found = found[(found.scores > search.threshold) & (size >= (search.min_size or 0)) & (size <= search.max_size)]
-        return found[found.scores.argsort(descending=True, stable=True)[: search.max_faces]]
-
     def __reduce__(self) -> tuple:
         return type(self), (self.root,), {"threshold": self.threshold}
-
-
-def _tensor(values: Any) -> Tensor:
-    return torch.from_numpy(np.array(values, np.float32))
 
 
 def _interleaved(pixels: Tensor) -> np.ndarray:
@@ -102,6 +79,61 @@ class YuNet(Peer):
         faces = network.detect(cv2.cvtColor(_interleaved(pixels), cv2.COLOR_RGB2BGR))[1]
         faces = np.zeros((0, 15)) if faces is None else faces
         return _corners(faces[:, :4]), faces[:, 14], faces[:, 4:14]
+
+
+class SCRFD(Peer):
+    """InsightFace's (Guo et al., 2022), on ONNX Runtime and at full size.
+
+    Its weights are for non-commercial research, so the user supplies them: `root` is the file or its folder.
+    """
+
+    name, module, threshold, lowest_threshold = "scrfd", "onnxruntime", 0.5, 0.02
+    strides = 8, 16, 32
+    anchors = 2  # in a cell
+
+    def build(self, library: Any) -> Any:
+        path = Path(self.root or ".").expanduser()
+        files = [path] if path.is_file() else sorted(path.glob("scrfd*.onnx"), key=lambda file: file.stat().st_size)
+        if not (self.root and files):
+            raise InputError("scrfd needs a file of InsightFace's: set peers_root to the folder of a scrfd*.onnx")
+        self.training_data = files[-1].name
+        onnx = require("onnx", self.name, "peers")
+        try:
+            model = onnx.load(files[-1])
+        except Exception as error:  # protobuf has kinds of its own
+            raise InputError(f"{files[-1]} is not an ONNX file") from error
+        if len(model.graph.output) not in (6, 9):
+            raise InputError(f"{files[-1]} is not SCRFD's: it has {len(model.graph.output)} outputs, not 6 or 9")
+        for axis, name in ((2, "height"), (3, "width")):  # some files fix them
+            model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+        del model.graph.value_info[:]
+        options = library.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = 3
+        return library.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+    def find(self, pixels: Tensor, search: Search) -> tuple[Any, Any, Any]:
+        from facedet_torch.jit.nms import nms_sorted
+
+        session = self.engine()
+        _, height, width = pixels.shape
+        padded = np.zeros((1, 3, height + -height % 32, width + -width % 32), np.float32)
+        padded[0, :, :height, :width] = pixels.numpy()
+        padded -= 127.5
+        padded /= 128
+        outputs = session.run(None, {session.get_inputs()[0].name: padded})
+        rows = []
+        for level, stride in enumerate(self.strides):
+            scores, *geometry = (output.reshape(-1, output.shape[-1]) for output in outputs[level::3])
+            (chosen,) = (scores[:, 0] > search.threshold).nonzero()
+            place = np.stack(np.divmod(chosen // self.anchors, padded.shape[3] // stride)[::-1], 1)
+            offsets = np.hstack([part[chosen] for part in geometry])
+            offsets[:, :2] *= -1  # distances to the left and the top
+            rows.append(np.hstack([scores[chosen], (offsets + np.tile(place, offsets.shape[1] // 2)) * stride]))
+        found = np.vstack(rows, dtype=np.float32)
+        found = found[np.argsort(-found[:, 0], kind="stable")]
+        found = found[nms_sorted(np.ascontiguousarray(found[:, 1:5]), 0.45, len(found))]
+        return found[:, 1:5], found[:, 0], found[:, 5:] if len(outputs) == 9 else None
 
 
 class Haar(Peer):

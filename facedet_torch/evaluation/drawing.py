@@ -1,6 +1,7 @@
 """Charts and thumbnails in one style, and tables of results."""
 
 import math
+import zlib
 from collections.abc import Iterable, Sequence
 
 from matplotlib.axes import Axes
@@ -8,22 +9,43 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from facedet_torch.evaluation.differences import TOO_FEW
 from facedet_torch.evaluation.page import Cell, Table
-from facedet_torch.evaluation.results import Result
+from facedet_torch.evaluation.results import LEAST_IMAGES, Result
 from facedet_torch.images import to_pillow
 
-# Okabe and Ito's colours, which the colour-blind can tell apart, and then darker ones.
-COLOURS = (
-    *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"),
-    *("#000000", "#7b3294", "#8c510a", "#a6a600", "#777777", "#b2182b"),
-)
+# A colour means one thing on every page. The models most often seen together have Okabe and Ito's, which the
+# colour-blind can tell apart.
+MODEL_COLOURS = {
+    **{"euclidean": "#0072b2", "correlation": "#e69f00", "pca": "#009e73", "snow": "#d55e00", "gradient": "#cc79a7"},
+    **{"gabor": "#56b4e9", "adaboost": "#7b3294", "cnn": "#8c510a", "mlp": "#a6a600", "perceptron": "#ff9896"},
+    **{"svm": "#b2182b", "fcn": "#1f4fff", "fcn-large": "#0b1f66", "yunet": "#ff7f0e", "scrfd": "#e7298a"},
+    **{"haar": "#bfa074", "hog": "#66a61e", "mtcnn": "#17becf"},
+}
+SPARE_COLOURS = (
+    "#006d5b",
+    "#d4b106",
+    "#9e7bff",
+    "#7a0045",
+    "#ff5fd2",
+    "#4d6b00",
+    "#5c8aa8",
+    "#00d6a0",
+)  # users' models
+GREYS = ("#c4c4c4", "#969696", "#5e5e5e", "#000000")  # for what is no model
 RIGHT, WRONG = "#12c26b", "#ff3b30"
 THUMBNAIL = 128  # pixels
 SMALLEST_MARK = 8
 
 
-def colour(index: int) -> str:
-    return COLOURS[index % len(COLOURS)]
+def model_colours(labels: Iterable[str]) -> dict[str, str]:
+    """Any other label takes a spare colour by its name, or the next that is free."""
+    colours = {label: MODEL_COLOURS.get(label, "") for label in labels}
+    for label in sorted(label for label in colours if label not in MODEL_COLOURS):
+        start = zlib.crc32(label.encode(errors="replace")) % len(SPARE_COLOURS)
+        spare = SPARE_COLOURS[start:] + SPARE_COLOURS[:start]
+        colours[label] = next((colour for colour in spare if colour not in colours.values()), spare[0])
+    return colours
 
 
 def plain(text: str) -> str:
@@ -88,14 +110,19 @@ def results_table(title: str, results: Iterable[Result], columns: dict[str, tupl
     values = {(result.model, result.subset, result.metric): result.value for result in results}
     models = list(dict.fromkeys(model for model, _, _ in values))
     rows = [[Cell(model)] for model in models]
-    for subset, metric in columns.values():
+    header = []
+    for heading, (subset, metric) in columns.items():
         column = [values.get((model, subset, metric), math.nan) for model in models]
         known = [value for value in column if not math.isnan(value)]
-        lower_is_better = metric.endswith("error") or metric == "false_hits"
+        lower_is_better = metric.endswith("error") or metric.endswith("false_hits")
         best = (min if lower_is_better else max)(known, default=math.nan)
+        is_small = values.get((models[0], subset, "images"), math.inf) < LEAST_IMAGES
         for row, model, value in zip(rows, models, column, strict=True):
             low, high = (values.get((model, subset, f"{metric}_{end}")) for end in ("low", "high"))
             text = "–" if math.isnan(value) else str(value) if isinstance(value, int) else f"{value:.{digits}f}"
-            interval = "" if low is None else f"{low:.2f}–{high:.2f}"
-            row.append(Cell(text, interval, best=value == best and len(set(known)) > 1))
-    return Table(title, ["model", *columns], rows)
+            interval = "" if low is None or is_small else f"{low:.2f}–{high:.2f}"
+            row.append(Cell(text, interval, best=value == best and len(set(known)) > 1 and not is_small))
+        header.append(f"{heading}: {TOO_FEW}" if is_small else heading)
+    if header and all(heading.endswith(TOO_FEW) for heading in header):
+        return Table(f"{title}: {TOO_FEW}", ["model", *columns], rows)
+    return Table(title, ["model", *header], rows)

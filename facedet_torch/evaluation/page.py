@@ -50,10 +50,15 @@ class Gallery:
 
 
 @dataclass(frozen=True)
+class Glossary:
+    notes: list[tuple[str, str, str]]  # a term, its colour, and its explanation
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     text: str
-    blocks: Sequence[Table | Chart | Gallery] = field(default_factory=list)
+    blocks: Sequence[Table | Chart | Gallery | Glossary] = field(default_factory=list)
 
 
 def write_page(folder: Path, title: str, lead: str, facts: dict[str, str], sections: list[Section]) -> Path:

@@ -8,24 +8,27 @@ import torch
 from torch import Tensor
 
 from facedet_torch.fcn import reference
-from facedet_torch.fcn.decoding import Candidates, Tile
-from facedet_torch.fcn.layers import Layer
+from facedet_torch.fcn.decoding import Candidates, Hits
+from facedet_torch.fcn.layers import Grid, Layer
+from facedet_torch.fcn.pyramid import Tile
 from facedet_torch.jit import compiler_for
 from facedet_torch.structures import Detections
 
 
 class Backend(Protocol):
+    """`candidates` and `select` run on the host, whatever the device: their inputs are few, and their steps many."""
+
     def prepare(self, layers: Sequence[Layer]) -> Any: ...
 
-    def predict(self, plan: Any, pixels: Tensor) -> Tensor: ...
+    def predict(self, plan: Any, pixels: Tensor, widths: Tensor | None = None) -> Tensor: ...
 
-    def downsample(self, pixels: Tensor) -> Tensor: ...
+    def downsample(self, pixels: Tensor, factor: float) -> Tensor: ...
 
-    def candidates(self, predictions: Tensor, tile: Tile) -> Candidates: ...
+    def hits(self, predictions: Tensor, grid: Grid, min_logit: float) -> Hits: ...
 
-    def select(
-        self, found: Candidates, height: int, width: int, threshold: float, limit: int, images: int
-    ) -> list[Detections]: ...
+    def candidates(self, found: Hits, tile: Tile) -> Candidates: ...
+
+    def select(self, found: Candidates, height: int, width: int, threshold: float, limit: int) -> Detections: ...
 
 
 @cache

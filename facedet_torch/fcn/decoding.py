@@ -1,60 +1,24 @@
-"""From the network's predictions to faces, in plain torch."""
+"""From the network's predictions to faces, in plain torch. No step branches on the data, so all of them export."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from facedet_torch.boxes import iou, longer_side, nms, sides
-from facedet_torch.fcn.layers import BOX_UNIT, CENTRE, LOG_SIZE, LOGIT, MAX_LOG_SIZE, POINTS, map_shapes
+from facedet_torch.boxes import centres, contains, iou, longer_side, nms, sides
+from facedet_torch.fcn.layers import BOX_UNIT, CENTRE, LOG_SIZE, LOGIT, MAX_LOG_SIZE, POINTS, Grid
+from facedet_torch.fcn.pyramid import HANDOVER_MAX, Tile
 from facedet_torch.structures import Detections
+from facedet_torch.tracing import pieces
 
 NMS_OVERLAP = 0.45  # past this, two boxes are of one face
 MIN_VOTER_SCORE = 0.1  # from which a candidate has a say in where a face lies
 OWN_VOTE = 0.01  # keeps a face with no voters where it is
-VOTING_PAIRS = 2**21  # of faces and voters, at a time
-
-
-@dataclass(frozen=True, eq=False)
-class Candidates:
-    """Cells that may be faces, from all the images of a batch."""
-
-    images: Tensor  # (N,) int64: each one's index in the batch
-    scores: Tensor  # (N,)
-    boxes: Tensor  # (N, 4)
-    landmarks: Tensor  # (N, 5, 2)
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def __getitem__(self, index: Tensor | slice) -> "Candidates":
-        return Candidates(self.images[index], self.scores[index], self.boxes[index], self.landmarks[index])
-
-    @staticmethod
-    def none(device: torch.device) -> "Candidates":
-        scores = torch.zeros(0, device=device)
-        return Candidates(scores.long(), scores, scores.view(0, 4), scores.view(0, 5, 2))
-
-    @staticmethod
-    def cat(parts: Sequence["Candidates"]) -> "Candidates":
-        return Candidates(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
-
-
-class Tile(NamedTuple):
-    """A part of a pyramid level: which of its predictions count, and where they lie in the whole image."""
-
-    height: int
-    width: int
-    strides: tuple[int, ...]  # of the network's output maps
-    core: tuple[int, int, int, int]  # x1 y1 x2 y2 in the tile: the cells that are its own
-    origin: tuple[int, int]  # its x and y on its level
-    scale: int  # image pixels for each of the level's
-    min_logit: float
-    min_size: float  # of a box's longer side, in the tile's pixels
-    max_size: float
+SURE_SCORE = 0.5  # from which a huge face claims its parts
+PART_SCORE = 0.75  # of a huge face's own: a weaker detection inside it is one of its parts
+PAIRS = 2**21  # of boxes that are compared at a time
 
 
 class Anchors(NamedTuple):
@@ -63,20 +27,52 @@ class Anchors(NamedTuple):
     centres: Tensor  # (..., 2): x and y
     strides: Tensor  # (..., 1)
 
-    def at(self, cells: Tensor) -> "Anchors":
+    def at(self, cells: Tensor | slice) -> "Anchors":
         return Anchors(self.centres[cells], self.strides[cells])
 
 
-@lru_cache(maxsize=8)
-def anchors(height: int, width: int, map_strides: tuple[int, ...], device: torch.device | None = None) -> Anchors:
-    """Every cell of an image, row by row, finest map first."""
-    centres, strides = [], []
-    with torch.inference_mode(False):  # training may get these same tensors later
-        for stride, shape in zip(map_strides, map_shapes(height, width, map_strides), strict=True):
-            y, x = torch.meshgrid([(torch.arange(side, device=device) + 0.5) * stride for side in shape], indexing="ij")
-            centres.append(torch.stack([x, y], 2).flatten(0, 1))
-            strides.append(torch.full_like(x, stride).view(-1, 1))
-        return Anchors(torch.cat(centres), torch.cat(strides))
+class Hits(NamedTuple):
+    """The cells of one tile whose scores are worth decoding."""
+
+    cells: Anchors
+    predictions: Tensor  # (N, OUTPUTS)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """What may be faces, in one image's pixels."""
+
+    boxes: Tensor  # (N, 4)
+    scores: Tensor  # (N,)
+    landmarks: Tensor  # (N, 5, 2)
+
+    def __getitem__(self, index: Tensor | slice) -> "Candidates":
+        return Candidates(self.boxes[index], self.scores[index], self.landmarks[index])
+
+    @property
+    def count(self) -> int:
+        return self.scores.shape[0]  # `len` would have to be a constant in an exported graph
+
+    @staticmethod
+    def cat(parts: Sequence["Candidates"]) -> "Candidates":
+        if not parts:
+            return Candidates(torch.zeros(0, 4), torch.zeros(0), torch.zeros(0, 5, 2))
+        if len(parts) == 1:
+            return parts[0]
+        return Candidates(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+def anchors(cells: Tensor, grid: Grid) -> Anchors:
+    """For (N,) numbers of cells, which run row by row, finest map first."""
+    places = torch.zeros_like(cells[:, None])
+    strides = torch.zeros_like(places)
+    for stride, (rows, columns) in zip(grid.strides, grid.shapes, strict=True):
+        has_reached = cells[:, None] >= 0
+        row = cells // columns
+        places = torch.where(has_reached, torch.stack([cells - row * columns, row], 1), places)
+        strides = torch.where(has_reached, stride, strides)
+        cells = cells - rows * columns
+    return Anchors((places.float() + 0.5) * strides.float(), strides.float())
 
 
 def decode(predictions: Tensor, cells: Anchors) -> tuple[Tensor, Tensor]:
@@ -88,60 +84,62 @@ def decode(predictions: Tensor, cells: Anchors) -> tuple[Tensor, Tensor]:
     return torch.cat([centre - reach, centre + reach], -1), landmarks
 
 
-def candidates(predictions: Tensor, tile: Tile) -> Candidates:
-    """From the (B, cells, OUTPUTS) predictions for one tile of each image, in the images' own pixels."""
-    images, index = (predictions[..., LOGIT] > tile.min_logit).nonzero().T
-    chosen = predictions[images, index].float()
-    cells = anchors(tile.height, tile.width, tile.strides, index.device).at(index)
-    boxes, landmarks = decode(chosen, cells)
+def hits(predictions: Tensor, grid: Grid, min_logit: float) -> Hits:
+    """From one tile's (cells, OUTPUTS) predictions."""
+    cells = (predictions[:, LOGIT] > min_logit).nonzero()[:, 0]
+    return Hits(anchors(cells, grid), predictions[cells])
+
+
+def candidates(found: Hits, tile: Tile) -> Candidates:
+    """Those that the tile answers for."""
+    boxes, landmarks = decode(found.predictions, found.cells)
     left, top, right, bottom = tile.core
-    x, y = cells.centres.T
+    x, y = found.cells.centres.unbind(1)
     in_core = (x >= left) & (x < right) & (y >= top) & (y < bottom)
     size = longer_side(boxes)
     in_range = (size >= tile.min_size) & (size <= tile.max_size)
-    for points in (boxes.view(-1, 2, 2), landmarks):
-        points[..., 0] += tile.origin[0]
-        points[..., 1] += tile.origin[1]
-    found = Candidates(images, chosen[:, LOGIT].sigmoid(), boxes * tile.scale, landmarks * tile.scale)
-    return found[in_core & in_range]
+    origin = boxes.new_tensor(tile.origin)
+    boxes = (boxes + origin.repeat(2)) * tile.scale
+    landmarks = (landmarks + origin) * tile.scale
+    return Candidates(boxes, found.predictions[:, LOGIT].sigmoid(), landmarks)[in_core & in_range]
 
 
-def select(found: Candidates, height: int, width: int, threshold: float, limit: int, images: int) -> list[Detections]:
-    """Each image's faces: clipped to it, best first, and each merged with the candidates that overlap it."""
+def merged(fine: Candidates, coarse: Candidates, fine_scale: float) -> Candidates:
+    """The finest level sees only a part of a huge face, and may take an eye or a tooth for a face. Drop those."""
+    found = Candidates.cat([fine, coarse])
+    all_huge = coarse[(coarse.scores > SURE_SCORE) & (longer_side(coarse.boxes) > HANDOVER_MAX * fine_scale)]
+    for piece in pieces(all_huge.count, PAIRS // (found.count + 1)):
+        huge = all_huge[piece]
+        is_weaker = found.scores[:, None] < PART_SCORE * huge.scores
+        is_inside = contains(huge.boxes, centres(found.boxes)[:, None])
+        found = found[(is_weaker & is_inside).sum(1) == 0]
+    return found
+
+
+def select(found: Candidates, height: int, width: int, threshold: float, limit: int) -> Detections:
+    """An image's faces: clipped to it, best first, and each merged with the candidates that overlap it."""
     x, y = found.boxes[:, 0::2].clamp(0, width), found.boxes[:, 1::2].clamp(0, height)
     found = replace(found, boxes=torch.stack([x, y], 2).flatten(1))
-    found = found[(sides(found.boxes) > 0).all(1)]
+    found = found[sides(found.boxes).amin(1) > 0]
     found = found[found.scores.argsort(descending=True, stable=True)]
     faces = found[found.scores > threshold]
-    if images == 1:
-        faces = faces[nms(faces.boxes, NMS_OVERLAP, limit)]
-    else:  # side by side, the images need only one pass. Doubles keep the shifted corners exact
-        shifted = faces.boxes.double() + faces.images[:, None] * (width + 1)
-        faces = faces[nms(shifted, NMS_OVERLAP, len(faces))]
+    faces = faces[nms(faces.boxes, NMS_OVERLAP, limit)]
     voters = found[found.scores > MIN_VOTER_SCORE]
-    faces, voters = (part[part.images.argsort(stable=True)] for part in (faces, voters))
-    if len(faces) and len(voters):
-        _vote(faces, voters)
-    counts = faces.images.bincount(minlength=images).tolist()
-    columns = (column.split(counts) for column in (faces.boxes, faces.scores, faces.landmarks))
-    return [Detections(*own)[:limit] for own in zip(*columns, strict=True)]
+    faces = Candidates.cat([_voted(faces[piece], voters) for piece in pieces(faces.count, PAIRS // (voters.count + 1))])
+    return Detections(faces.boxes, faces.scores, faces.landmarks)
 
 
-def _vote(faces: Candidates, voters: Candidates) -> None:
-    """Move each face, in place, to the weighted mean of its image's voters. Both are sorted by image.
+def _voted(faces: Candidates, voters: Candidates) -> Candidates:
+    """Each face at the weighted mean of itself and its voters.
 
     A weight rises from zero with the score and the overlap, so that no rounding error can make a face jump.
     """
-    firsts = torch.searchsorted(voters.images, faces.images)
-    ends = torch.searchsorted(voters.images, faces.images, right=True)
-    steps = torch.arange(int((ends - firsts).max()), device=firsts.device)
-    chunk = VOTING_PAIRS // (len(steps) + 1) + 1
-    for start in range(0, len(faces), chunk):
-        part = slice(start, start + chunk)
-        own = faces[part]
-        index = firsts[part, None] + steps
-        others = voters[index.clamp(max=len(voters) - 1)]
-        closeness = (iou(own.boxes[:, None], others.boxes) - NMS_OVERLAP).clamp(min=0)
-        weights = ((others.scores - MIN_VOTER_SCORE) * closeness * (index < ends[part, None]))[..., None]
-        for ours, theirs in ((own.boxes, others.boxes), (own.landmarks.view(-1, 10), others.landmarks.flatten(2))):
-            ours += (weights * (theirs - ours[:, None])).sum(1) / (weights.sum(1) + OWN_VOTE)
+    closeness = (iou(faces.boxes[:, None], voters.boxes) - NMS_OVERLAP).clamp(min=0)
+    weights = (voters.scores - MIN_VOTER_SCORE) * closeness
+    total = weights.sum(1, keepdim=True)
+
+    def moved(ours: Tensor, theirs: Tensor) -> Tensor:
+        return (weights @ theirs + OWN_VOTE * ours) / (total + OWN_VOTE)
+
+    landmarks = moved(faces.landmarks.flatten(1), voters.landmarks.flatten(1))
+    return Candidates(moved(faces.boxes, voters.boxes), faces.scores, landmarks.unflatten(1, (5, 2)))

@@ -1,6 +1,5 @@
 """A trained network as plain convolutions, which is all that a back end has to run."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -56,11 +55,36 @@ def last_readers(layers: Sequence[Layer]) -> dict[int | None, int]:
     return {read: index for index, layer in enumerate(layers) for read in (layer.spec.source, layer.spec.coarser)}
 
 
+def map_strides(specs: Iterable[LayerSpec]) -> dict[int, int]:
+    """For each layer, the image's pixels from one of its cells to the next."""
+    strides = {IMAGE: 1}
+    for index, spec in enumerate(specs):
+        strides[index] = strides[spec.source] * spec.step
+    return strides
+
+
 def output_strides(specs: Iterable[LayerSpec]) -> tuple[int, ...]:
     """Those of the output maps, which double up to CELL."""
     return tuple(CELL >> halvings for halvings in reversed(range(sum(spec.is_output for spec in specs))))
 
 
-def map_shapes(height: int, width: int, strides: Sequence[int]) -> list[tuple[int, int]]:
-    """The rows and columns of each output map."""
-    return [(math.ceil(height / stride), math.ceil(width / stride)) for stride in strides]
+class Grid(NamedTuple):
+    """The output maps for one size of image."""
+
+    height: int
+    width: int
+    strides: tuple[int, ...]
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """Each one's rows and columns."""
+        return [(covering(self.height, stride), covering(self.width, stride)) for stride in self.strides]
+
+    @property
+    def cells(self) -> int:
+        return sum([rows * columns for rows, columns in self.shapes])
+
+
+def covering(length: int, stride: int) -> int:
+    """How many cells cover a length. Nothing is negated, since ONNX's division rounds towards zero."""
+    return (length + stride - 1) // stride

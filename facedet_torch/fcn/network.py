@@ -9,7 +9,7 @@ from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from facedet_torch.fcn.layers import IMAGE, LOGIT, OUTPUTS, PATCH, Layer, LayerSpec, output_strides
+from facedet_torch.fcn.layers import IMAGE, LOGIT, OUTPUTS, PATCH, Layer, LayerSpec, map_strides, output_strides
 from facedet_torch.fcn.reference import finish_layer, flattened, normalised
 from facedet_torch.settings import between, typed
 
@@ -107,10 +107,9 @@ class Network(nn.Module):
     @property
     def reach(self) -> int:
         """How far beyond its own cell, in pixels, a prediction can depend on the image."""
-        strides = {IMAGE: 1}
+        strides = map_strides(self.specs)
         reaches = {IMAGE: 0}
         for index, spec in enumerate(self.specs):
-            strides[index] = strides[spec.source] * spec.step
             reaches[index] = reaches[spec.source] + spec.padding * strides[spec.source]
             if spec.coarser is not None:
                 reaches[index] = max(reaches[index], reaches[spec.coarser] + strides[index])

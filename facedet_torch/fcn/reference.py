@@ -1,5 +1,6 @@
 """The plain torch back end of `fcn`, on any device: the specification of `cpu` and `cuda`."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,10 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from facedet_torch.devices import full_precision
-from facedet_torch.fcn.decoding import candidates, select
-from facedet_torch.fcn.layers import CONTRAST, GREY, PATCH, Layer, LayerSpec
+from facedet_torch.fcn.decoding import candidates, hits, select
+from facedet_torch.fcn.layers import CONTRAST, GREY, PATCH, Layer, LayerSpec, covering, map_strides
+from facedet_torch.tracing import pieces
 
-__all__ = ["candidates", "downsample", "predict", "prepare", "select"]
+__all__ = ["candidates", "downsample", "hits", "predict", "prepare", "select"]
 
 BAND = 2**24  # values that are held as floats at a time
 
@@ -20,35 +22,63 @@ def prepare(layers: Sequence[Layer]) -> Sequence[Layer]:
     return layers
 
 
-def predict(plan: Sequence[Layer], pixels: Tensor) -> Tensor:
-    """(B, cells, OUTPUTS) for uint8 (B, C, H, W). Cells run row by row, finest map first."""
+def predict(plan: Sequence[Layer], pixels: Tensor, widths: Tensor | None = None) -> Tensor:
+    """(B, cells, OUTPUTS) for uint8 (B, C, H, W). Cells run row by row, finest map first.
+
+    On a sheet, `widths` tells for every PATCH rows how far the tile there reaches. Cells past that predict -inf.
+    """
     maps: list[Tensor] = []
+    strides = map_strides(layer.spec for layer in plan)
+    is_outside = None if widths is None else widths[:, None] <= _patch_starts(pixels)
     with full_precision(pixels.device):
-        for spec, weight, bias in plan:
+        for index, (spec, weight, bias) in enumerate(plan):
             source = maps[spec.source] if maps else normalised(pixels)
             maps.append(finish_layer(spec, F.conv2d(source, weight, bias, spec.step, spec.padding), maps))
+            if is_outside is not None:
+                step = strides[index] // PATCH
+                maps[-1].masked_fill_(is_outside[::step, ::step], -math.inf if spec.is_output else 0)
     return flattened([own for own, layer in zip(maps, plan, strict=True) if layer.spec.is_output])
 
 
-def downsample(pixels: Tensor) -> Tensor:
-    """The next pyramid level of uint8 (B, C, H, W): rounded means of whole patches."""
-    height, width = (side // PATCH for side in pixels.shape[2:])
-    rows = max(1, BAND // max(1, pixels[:, :, :PATCH].numel())) * PATCH
-    bands = pixels[..., : height * PATCH, : width * PATCH].split(rows, 2)
-    return torch.cat([(F.avg_pool2d(band.float(), PATCH) + 0.5).to(torch.uint8) for band in bands], 2)
+def _patch_starts(pixels: Tensor) -> Tensor:
+    return torch.arange(0, pixels.shape[3], PATCH, device=pixels.device)
+
+
+def downsample(pixels: Tensor, factor: float = PATCH) -> Tensor:
+    """uint8 (B, C, H, W), reduced by a whole number of halves.
+
+    Pixel i is the rounded mean of the ceil(factor) pixels from floor(i · factor), each way.
+    """
+    window = math.ceil(factor)
+    if window != factor:
+        for axis in (2, 3):
+            starts = (torch.arange(int(pixels.shape[axis] / factor), device=pixels.device) * factor).long()
+            pixels = pixels.index_select(axis, (starts[:, None] + torch.arange(window, device=pixels.device)).flatten())
+    count, channels, height, width = pixels.shape
+    rows_at_a_time = (BAND // (count * channels * width * window) + 1) * window
+    bands = (pixels[:, :, piece] for piece in pieces(height // window * window, rows_at_a_time))
+    return torch.cat([(F.avg_pool2d(band.float(), window) + 0.5).to(torch.uint8) for band in bands], 2)
 
 
 def normalised(pixels: Tensor) -> Tensor:
     """(B, C, H, W) grey levels as the network's input: RGB, padded to whole patches."""
-    padded = F.pad(pixels, (0, -pixels.shape[3] % PATCH, 0, -pixels.shape[2] % PATCH), value=GREY)
+    below, right = (covering(side, PATCH) * PATCH - side for side in pixels.shape[2:])
+    padded = F.pad(pixels, (0, right, 0, below), value=GREY)
     return padded.expand(-1, 3, -1, -1).to(torch.float32, memory_format=torch.channels_last).sub_(GREY).div_(CONTRAST)
 
 
 def finish_layer(spec: LayerSpec, sums: Tensor, maps: Sequence[Tensor]) -> Tensor:
     """Add the coarser map, if there is one, and apply the activation."""
     if spec.coarser is not None:
-        sums = sums + F.interpolate(maps[spec.coarser], scale_factor=2)[..., : sums.shape[2], : sums.shape[3]]
+        enlarged = F.interpolate(maps[spec.coarser], scale_factor=2)
+        sums = sums + _cropped(enlarged, *sums.shape[2:])
     return sums.relu_() if spec.relu else sums
+
+
+def _cropped(maps: Tensor, height: int, width: int) -> Tensor:
+    if torch.compiler.is_exporting():  # a slice would tie the graph to sides as odd or even as its example's
+        return F.pad(maps, (0, width - maps.shape[3], 0, height - maps.shape[2]))
+    return maps[..., :height, :width]
 
 
 def flattened(outputs: Sequence[Tensor]) -> Tensor:

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from facedet_torch.errors import InputError
-from facedet_torch.images.documents import Page, pages
+from facedet_torch.errors import InputError, brief
+from facedet_torch.images.documents import Page, Source, is_source, name_of, pages
 from facedet_torch.images.formats import pillow
 from facedet_torch.images.geometry import check_size
 from facedet_torch.images.pixels import from_array, from_tensor, to_grey, to_pillow, to_rgb, to_uint8
@@ -20,7 +20,7 @@ from facedet_torch.structures import Sample
 __all__ = ["Page", "check_size", "pages", "to_grey", "to_pillow", "to_rgb", "to_uint8"]
 __all__ += ["SUFFIXES", "ImageLike", "as_pixels", "read_image", "read_pixels", "read_size", "sample_pixels"]
 
-ImageLike = str | os.PathLike | Image.Image | np.ndarray | Tensor
+ImageLike = Source | Image.Image | np.ndarray | Tensor
 
 # What a dataset's loader takes for an image. The reader itself goes by a file's content.
 SUFFIXES = {
@@ -30,11 +30,11 @@ SUFFIXES = {
 }
 
 
-def read_image(path: str | os.PathLike, page: int = 0) -> Tensor:
+def read_image(path: Source, page: int = 0) -> Tensor:
     """Read a picture as its owner sees it: upright, with square pixels, and on white.
 
     Args:
-        path: A file of any supported format. Its content, not its suffix, tells which.
+        path: A file of any supported format, as a path, as bytes or open in binary. Its content tells which.
         page: The page or frame, counted from 0.
 
     Returns:
@@ -46,7 +46,7 @@ def read_image(path: str | os.PathLike, page: int = 0) -> Tensor:
     return to_rgb(read_pixels(path, page))
 
 
-def read_pixels(path: str | os.PathLike, page: int = 0) -> Tensor:
+def read_pixels(path: Source, page: int = 0) -> Tensor:
     """As `read_image`, but a grey file keeps its one channel."""
     with _opened(path, page) as found:
         return found.read()
@@ -59,10 +59,10 @@ def read_size(path: str | os.PathLike, page: int = 0) -> tuple[int, int]:
 
 
 @contextmanager
-def _opened(path: str | os.PathLike, index: int) -> Iterator[Page]:
+def _opened(path: Source, index: int) -> Iterator[Page]:
     with closing(pages(path)) as document:
         if not (page := next((page for page in document if page.index == index), None)):
-            raise InputError(f"{path} has no page {index}; the first is 0")
+            raise InputError(f"{name_of(path)} has no page {brief(index)}; the first is 0")
         yield page
 
 
@@ -76,8 +76,10 @@ def as_pixels(image: ImageLike) -> Tensor:
         return from_array(image)
     if isinstance(image, Tensor):
         return from_tensor(image.detach())
-    if isinstance(image, str | os.PathLike):
-        return read_pixels(image)
     if isinstance(image, Image.Image):
         return from_array(pillow.to_array(image))
-    raise InputError(f"an image is a path, a PIL image, an array or a tensor, not {type(image).__name__}")
+    if is_source(image):
+        return read_pixels(image)
+    raise InputError(
+        f"an image is a path, bytes, a binary file, a PIL image, an array or a tensor, not {type(image).__name__}"
+    )

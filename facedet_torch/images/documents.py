@@ -8,8 +8,9 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
+from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from torch import Tensor
 
@@ -32,6 +33,8 @@ SIGNATURES = {
 }
 HEAD = 1024  # bytes; a PDF may start anywhere in them
 
+Source = str | os.PathLike | bytes | bytearray | memoryview | IO[bytes]
+
 
 class Reading(NamedTuple):
     pixels: Tensor  # uint8 (C, H, W)
@@ -42,7 +45,7 @@ class Reading(NamedTuple):
 class Page:
     """It can be read once, until its document moves on to the next."""
 
-    path: str | os.PathLike
+    path: str | os.PathLike  # or words for a file in memory
     index: int
     picture: Picture
 
@@ -73,12 +76,11 @@ class Page:
             return Reading(from_array(stretch(array, self.picture.aspect)), damage)
 
 
-def pages(path: str | os.PathLike, pdf_dpi: float = PDF_DPI) -> Generator[Page, None, None]:
+def pages(source: Source, pdf_dpi: float = PDF_DPI) -> Generator[Page, None, None]:
     """Every page or frame, not yet decoded. Whatever goes wrong is an UnreadableError, but for a lack of memory."""
+    path = name_of(source)
     with _reading(path):
-        if not stat.S_ISREG(Path(path).stat().st_mode):
-            raise InputError("not a regular file")
-        file = Path(path).open("rb")  # noqa: SIM115
+        file = _open(source)
     with file, closing(_pictures(file, pdf_dpi)) as pictures:
         for index in itertools.count():
             with _reading(path):
@@ -88,6 +90,32 @@ def pages(path: str | os.PathLike, pdf_dpi: float = PDF_DPI) -> Generator[Page, 
             if picture is None:
                 return
             yield Page(path, index, picture)
+
+
+def is_source(value: object) -> bool:
+    return isinstance(value, str | os.PathLike | bytes | bytearray | memoryview) or hasattr(value, "read")
+
+
+def name_of(source: Source) -> str | os.PathLike:
+    """For a message, which must never quote a file's content."""
+    if isinstance(source, str | os.PathLike):
+        return source
+    return name if isinstance(name := getattr(source, "name", None), str) else "the given data"
+
+
+def _open(source: Source) -> BinaryIO:
+    """A caller's file is read whole from its start, as Pillow does, and stays open."""
+    if isinstance(source, str | os.PathLike):
+        if not stat.S_ISREG(Path(source).stat().st_mode):
+            raise InputError("not a regular file")
+        return Path(source).open("rb")
+    if isinstance(source, bytes | bytearray | memoryview):
+        return BytesIO(source)
+    if isinstance(source.read(0), str):
+        raise InputError('it is open as text; open it with "rb"')
+    if hasattr(source, "seekable") and source.seekable():
+        source.seek(0)
+    return BytesIO(source.read())
 
 
 def is_pdf(path: Path) -> bool:

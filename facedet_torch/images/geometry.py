@@ -36,6 +36,12 @@ class Orientation(NamedTuple):
     def upright_aspect(self, aspect: float) -> float:
         return 1 / aspect if self.transpose else aspect
 
+    def stored_point(self, x: float, y: float) -> tuple[float, float]:
+        """Where a point of the upright picture lies in the stored one. Both are in shares of the sides."""
+        x = 1 - x if self.flip_across else x
+        y = 1 - y if self.flip_down else y
+        return (y, x) if self.transpose else (x, y)
+
     def apply(self, pixels: ndarray) -> ndarray:
         """For uint8 (H, W, C)."""
         if not any(self):
@@ -49,7 +55,8 @@ class Orientation(NamedTuple):
 
 
 def check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
+    is_known = isinstance(width * height, int)  # and not a symbol of `torch.export`
+    if is_known and width * height > MAX_PIXELS:
         raise InputError(f"{width}×{height} is past the limit of {MAX_PIXELS:,} pixels")
 
 

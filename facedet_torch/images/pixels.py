@@ -10,6 +10,7 @@ from facedet_torch.images.depth import bands, to_eight_bits
 from facedet_torch.images.geometry import check_size
 
 LUMA = 19595, 38470, 7471  # of 65536, for red, green and blue
+OVERSHOOT = 0.5  # past 0 or 1. Bicubic resizing reaches 0.45; a normalised image, or one up to 255, goes further
 
 
 def to_rgb(pixels: Tensor) -> Tensor:
@@ -30,6 +31,13 @@ def to_grey(pixels: Tensor) -> Tensor:
 
 def to_pillow(pixels: Tensor) -> Image.Image:
     return Image.fromarray((pixels[0] if len(pixels) == 1 else pixels.permute(1, 2, 0)).cpu().numpy())
+
+
+def as_planes(image: np.ndarray) -> tuple[np.ndarray, int]:
+    """A (C, H, W) view as contiguous (planes, H, W · interleaved), and that number of interleaved channels."""
+    if len(image) == 3 and image.strides[0] == 1:
+        return np.ascontiguousarray(image.transpose(1, 2, 0)).reshape(1, image.shape[1], -1), 3
+    return np.ascontiguousarray(image), 1
 
 
 def from_array(array: np.ndarray) -> Tensor:
@@ -63,10 +71,11 @@ def to_uint8(pixels: Tensor) -> Tensor:
         return torch.stack([_flattened(image) for image in pixels]) if pixels.ndim == 4 else _flattened(pixels)
     if not pixels.is_floating_point():
         raise InputError(f"an image is uint8, uint16 or float, not {pixels.dtype}")
-    low, high = map(float, pixels.aminmax()) if pixels.numel() else (0.0, 0.0)
-    if not -0.5 / 255 < low <= high < 255.5 / 255:
-        raise InputError(f"a float image runs from 0 to 1, and this one from {low:g} to {high:g}")
-    return (pixels.float() * 255).round_().to(torch.uint8)
+    if not torch.compiler.is_exporting() and pixels.numel():
+        low, high = torch.stack(pixels.aminmax()).tolist()
+        if not -OVERSHOOT < low <= high < 1 + OVERSHOOT:
+            raise InputError(f"a float image runs from 0 to 1, and this one from {low:g} to {high:g}")
+    return (pixels.float() * 255).round_().clamp_(0, 255).to(torch.uint8)
 
 
 def _flattened(pixels: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Numba's decorators as the kernels need them, with a cache on disk that can be trusted."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -19,8 +20,10 @@ inlined: Any = numba.njit(**_HELPER, forceinline=True)
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, and cache the machine code where some folder can be written."""
     compiled = numba.njit(function, nogil=True, error_model="numpy")
-    with suppress(RuntimeError):  # a read-only install with no home folder
+    try:
         compiled._cache = _Cache(function)
+    except RuntimeError:  # a read-only install with no home folder
+        _announce("set NUMBA_CACHE_DIR to a folder that can be written, to keep them")
     return compiled
 
 
@@ -32,15 +35,23 @@ class _Cache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            compiled = super().load_overload(signature, context)
         except Exception:  # a damaged file raises many kinds; without it, the kernel compiles again
+            compiled = None
             with suppress(OSError):
                 self.flush()
-            return None
+        if compiled is None:
+            _announce("later runs find them cached")
+        return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):  # a full disk, or a damaged index that could not be replaced
             super().save_overload(signature, compiled)
+
+
+@cache
+def _announce(outlook: str) -> None:
+    logging.getLogger(__name__).info("Compiling kernels for this processor takes some seconds; %s.", outlook)
 
 
 @cache

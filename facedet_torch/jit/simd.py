@@ -79,6 +79,22 @@ def load_word(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def gather(_: Any, array: Any, start: Any, offsets: Any, word: Any) -> Any:
+    """For each lane, the word of that type at its offset from `start`."""
+    result = Vector(word.instance_type, offsets.lanes)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.Constant(context.get_value_type(result), ir.Undefined)
+        for lane in map(I32, range(offsets.lanes)):
+            offset = builder.add(values[1], builder.extract_element(values[2], lane))
+            pointer = _pointer(context, builder, array, values[0], offset, result.dtype)
+            vector = builder.insert_element(vector, builder.load(pointer, align=1), lane)
+        return vector
+
+    return result(array, types.intp, offsets, word), build
+
+
+@intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _pointer(context, builder, array, values[0], values[1], vector), align=1)
@@ -119,7 +135,10 @@ def cast(_: Any, vector: Any, to: Any) -> Any:
     """Convert as C does."""
     source = vector.dtype
     result = Vector(to.instance_type, vector.lanes)
-    if source == result.dtype:
+    if (
+        isinstance(source, types.Float) == isinstance(result.dtype, types.Float)
+        and source.bitwidth == result.dtype.bitwidth
+    ):
         name = "bitcast"
     elif isinstance(source, types.Float) and isinstance(result.dtype, types.Float):
         name = "fpext" if result.dtype.bitwidth > source.bitwidth else "fptrunc"

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from facedet_torch.devices import full_precision
+from facedet_torch.devices import full_precision, memory_budget, send
 from facedet_torch.windows import reference
 from facedet_torch.windows.backend import Backend, choose_backend
 from facedet_torch.windows.preprocessing import equalizes, subtracts_plane, without_plane
 from facedet_torch.windows.pyramid import STEPS, Sheet
 
-BAND = 2**17  # pixels of a canvas whose maps stay in a CPU's cache
+MAP_BYTES = 512  # for a pixel of the canvas, that the function of `dense` may take
 
 
 class Projection(NamedTuple):
@@ -149,7 +149,7 @@ class Windows:
             maps = self._in_bands(function)
             corners = self.context_corners
             cells = corners // (pitch * step) * maps.shape[1] + corners % pitch // step
-            offsets = cells.new_tensor([y * maps.shape[1] + x for y, x in points])
+            offsets = send(torch.tensor([y * maps.shape[1] + x for y, x in points], dtype=cells.dtype), cells.device)
 
             def read(tile: Tensor) -> Tensor:
                 values = maps.flatten(0, 1).index_select(0, (tile[:, None] + offsets).flatten())
@@ -158,11 +158,12 @@ class Windows:
             return reference.in_tiles(read, cells, math.isqrt(len(points) * maps.shape[2]), 2**21)
 
     def _in_bands(self, function: Callable[[Tensor], Tensor]) -> Tensor:
-        """(H', W', C). A CPU takes overlapping bands of rows, whose maps stay in its cache."""
+        """(H', W', C). In overlapping bands of rows, whose maps stay in a CPU's cache or fit a GPU's memory."""
         step = self.size // STEPS
         side = self.size + 2 * self.halo
         height, pitch = self.canvas.shape
-        rows = step * max(8 * side // step, BAND // (pitch * step)) if self.canvas.is_cpu else height
+        pixels = reference.BAND if self.canvas.is_cpu else memory_budget() // MAP_BYTES
+        rows = step * max(8 * side // step, pixels // (pitch * step))
         bands = [self.canvas[top : top + rows + side - step] for top in range(0, height - side + 1, rows)]
         *parts, last = (function(band[None, None].float())[0].permute(1, 2, 0) for band in bands)
         return torch.cat([*(part[: rows // step] for part in parts), last]) if parts else last.contiguous()

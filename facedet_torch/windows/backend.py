@@ -34,7 +34,8 @@ class Backend(Protocol):
 
     def cascade(self, canvas: Tensor, corners: Tensor, side: int, model: Cascade) -> Tensor: ...
 
-    def nms(self, boxes: Tensor, overlap: float, limit: int) -> Tensor: ...
+    def nms(self, boxes: Tensor, overlap: float, limit: int) -> Tensor:
+        """On the host, whatever the device."""
 
 
 @cache

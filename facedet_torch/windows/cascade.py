@@ -5,9 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from facedet_torch.devices import memory_budget
+
 BINS = 32
 REJECTED = -1000.0  # a rejected window scores this, plus the share of the learners that it passed
 STAGES = (4, 12, 32, 96, 256)  # learners after which the survivors are gathered
+BYTES_A_VOTE = 256  # while plain torch computes it
 
 
 class Cascade(NamedTuple):
@@ -77,7 +80,9 @@ def cascade(canvas: Tensor, corners: Tensor, side: int, model: Cascade) -> Tenso
     alive = torch.arange(len(corners), device=canvas.device)
     for stage in stages(count):
         learners = torch.arange(stage.start, stage.stop, device=canvas.device)
-        for tile in alive.split(2**18 // len(stage) if canvas.is_cpu else 2**23 // len(stage)):
+        for tile in alive.split(
+            2**18 // len(stage) if canvas.is_cpu else memory_budget() // BYTES_A_VOTE // len(stage)
+        ):
             a, b, c, d = sums.flatten()[corners[tile, None, None, None] + offsets[learners]].unbind(-1)
             features = ((a - b - c + d) * model.rectangles[learners, :, 4]).sum(2)
             bins = to_bins(features.float(), inverse[tile, None], model.scales[learners], model.offsets[learners])

@@ -5,10 +5,13 @@ For a window I of n × n = N pixels, with u, v in {-(n-1), ..., n-3, n-1}, the b
     (3·u·Σ(uI) + 3·v·Σ(vI) + (N-1)·ΣI) / (N·(N-1))
 """
 
+from functools import cache
 from typing import Literal, get_args
 
 import torch
 from torch import Tensor
+
+from facedet_torch.devices import full_precision, send
 
 Preprocessing = Literal["none", "plane", "equalize", "both"]
 PREPROCESSINGS = get_args(Preprocessing)
@@ -37,49 +40,84 @@ def without_plane(windows: Tensor) -> Tensor:
 
 
 def subtract_plane(windows: Tensor) -> Tensor:
-    """I - plane + 128, rounded half up and clamped to uint8."""
-    count = windows.shape[-1] ** 2
+    """I - plane + 128 for uint8 (B, n, n), rounded half up and clamped to 0…255, as floats.
+
+    The shift is floor(c · basis / d) for three whole coefficients c. Split into quotients and remainders, they keep
+    every product small enough for floats to hold exactly.
+    """
+    size = windows.shape[-1]
+    count = size * size
     divisor = count * (count - 1)
-    u = ramp(windows.shape[-1], windows.device)
-    columns, rows = windows.sum(1), windows.sum(2)
-    across = divisor // 2 - (count - 1) * rows.sum(1, True) - 3 * (columns * u).sum(1, True) * u
-    down = -3 * (rows * u).sum(1, True) * u
-    # floor((a + b) / d) from the two quotients and a carry takes 2n divisions, not n².
-    carry = (across % divisor).int()[:, None] >= (divisor - down % divisor).int()[..., None]
-    shift = (across // divisor + 128).short()[:, None] + (down // divisor).short()[..., None]
-    return (shift + carry + windows).clamp_(0, 255).to(torch.uint8)
+    levels = windows.flatten(1).float()
+    basis, factors, offsets = _plane_constants(size, windows.device)
+    with full_precision(windows.device):
+        coefficients = torch.addcmul(offsets, (basis @ levels.T).T.long(), factors)
+        quotients = (coefficients + divisor // 2) // divisor
+        remainders = coefficients - quotients * divisor
+        levels.addmm_(quotients.float(), basis)
+        if size * divisor < 2**22:
+            levels += torch.mm(remainders.float(), basis).div_(divisor).floor_()
+        else:  # the large window
+            u = ramp(size, windows.device)
+            level, across, down = remainders.T[..., None]
+            across, down = level + across * u, down * u
+            carries = (across % divisor).int()[:, None] >= (divisor - down % divisor).int()[..., None]
+            levels += (carries + (across // divisor).float()[:, None] + (down // divisor).float()[..., None]).flatten(1)
+    return levels.clamp_(0, 255).view_as(windows)
+
+
+@cache
+def _plane_constants(size: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """1, u and v at each pixel; and what turns a window's sums over those into the coefficients."""
+    count = size * size
+    u = ramp(size, torch.device("cpu"))
+    basis = torch.stack([torch.ones(count), u.repeat(size), u.repeat_interleave(size)])
+    offset = count * (count - 1) * 257 // 2  # 128, and a half for rounding
+    return (
+        send(basis, device),
+        send(torch.tensor([1 - count, -3, -3]), device),
+        send(torch.tensor([offset, 0, 0]), device),
+    )
 
 
 def equalize(windows: Tensor) -> Tensor:
-    """A level with c of the N pixels at or below it becomes (255c + N/2) // N."""
+    """A level with c of the N pixels at or below it becomes (255c + N/2) // N, as float32."""
     grey = windows.flatten(1).long()
     count = grey.shape[1]
     histogram = torch.zeros(len(grey), 256, dtype=torch.int32, device=grey.device)
     histogram.scatter_add_(1, grey, histogram.new_ones(1).expand_as(grey))
-    table = (255 * histogram.cumsum(1, dtype=torch.int32) + count // 2) // count
-    return table.to(torch.uint8).gather(1, grey).view_as(windows)
+    below = histogram.cumsum_(1).float()
+    table = below.mul_(255 / count).add_((count // 2 + 0.5) / count).floor_()  # the half outweighs any rounding
+    return table.gather(1, grey).view_as(windows)
 
 
 def box_sums(values: Tensor, size: int) -> Tensor:
-    """The sum of every size × size window of an integer image. Floats would drift on large ones."""
+    """The sum of every size × size window of an integer image, from sums over 1, 2, 4… pixels."""
     for axis in (0, 1):
-        running = values.cumsum(axis)
-        values = running.narrow(axis, size - 1, running.shape[axis] - size + 1).clone()
-        later = values.shape[axis] - 1
-        values.narrow(axis, 1, later).sub_(running.narrow(axis, 0, later))
+        length = values.shape[axis] - size + 1
+        parts = []
+        for bit in range(size.bit_length()):
+            if bit:
+                half = 2**bit // 2
+                remaining = values.shape[axis] - half
+                values = values.narrow(axis, 0, remaining) + values.narrow(axis, half, remaining)
+            if size >> bit & 1:
+                parts.append(values.narrow(axis, size % 2**bit, length))
+        values = sum(parts[1:], parts[0])
     return values
 
 
 def window_moments(canvas: Tensor, size: int, plane: bool) -> tuple[Tensor, Tensor]:
     """For every window of a uint8 image, with or without its plane: the mean, and Σ(x - mean)², exactly."""
     count = size * size
-    grey = canvas.long()
+    grey = canvas.int()
     total = box_sums(grey, size)
-    spread = (count - 1) * (count * box_sums(grey * grey, size) - total * total)
-    if plane:
-        y, x = (torch.arange(side, device=canvas.device) for side in canvas.shape)
-        for position, corner in ((x, x[: total.shape[1]]), (y[:, None], y[: len(total), None])):
-            slope = 2 * box_sums(grey * position, size) - (2 * corner + size - 1) * total
-            spread -= 3 * slope * slope
-        total = torch.full_like(total, 128 * count)
-    return total.float() / count, spread.float() / (count * (count - 1))
+    spread = box_sums(grey * grey, size).long().mul_(count).addcmul_(wide := total.long(), wide, value=-1)
+    if not plane:
+        return total / count, spread / count
+    spread *= count - 1
+    y, x = (torch.arange(side, dtype=torch.int32, device=canvas.device) for side in canvas.shape)
+    for position, corner in ((x, x[: total.shape[1]]), (y[:, None], y[: len(total), None])):
+        slope = (2 * box_sums(grey * position, size) - (2 * corner + size - 1) * total).long()  # a wrap cancels
+        spread.addcmul_(slope, slope, value=-3)
+    return torch.full_like(total, 128, dtype=torch.float32), spread / (count * (count - 1))

@@ -17,11 +17,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from facedet_torch.devices import memory_budget, send
+
 FACTOR = 1.2
 STEPS = 20  # window positions within one window's side
 FINE = 60  # the finest grid: the paper's large window
 SUBPIXELS = 256
-SHEET_PIXELS = 2**21
+SHEET_PIXELS = 2**21  # on a CPU
+BYTES_A_PIXEL = 128  # of a sheet on a GPU, with all that is computed from it
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ class Sheet:
 
     @cached_property
     def sampling(self) -> tuple[Tensor, Tensor]:
-        """What `resample` needs.
+        """What `resample` needs, on the host.
 
         The first tensor has a row for each patch: top, left, height, width, and where its rows' and then
         its columns' spans start in the second, whose rows are the start and end of a span of the image.
@@ -119,7 +122,7 @@ class Sheet:
                 origin = level.phase[axis] + first * (FINE // STEPS) - self.halo * (FINE // self.size)
                 spans.append(pixel_spans(origin, count, self.size, level.side, self.image_shape[axis]))
             start += p.height + p.width
-        return torch.tensor(table).to(self.device), torch.from_numpy(np.concatenate(spans)).to(self.device)
+        return torch.tensor(table), torch.from_numpy(np.concatenate(spans))
 
     @cached_property
     def _geometry(self) -> PatchTable:
@@ -130,7 +133,7 @@ class Sheet:
             x = level.phase[1] + p.column * (FINE // STEPS)
             corner = (p.top + self.halo) * self.shape[1] + p.left + self.halo
             rows.append([start, p.columns, corner, level.side, y, x])
-        return PatchTable(*torch.tensor(rows).T.contiguous().to(self.device))
+        return PatchTable(*send(torch.tensor(rows).T.contiguous(), self.device))
 
     @cached_property
     def corners(self) -> Tensor:
@@ -139,7 +142,7 @@ class Sheet:
         step = self.size // STEPS
         total = sum(self.counts)
         # A running sum of steps, in which the first window of each row jumps to its place.
-        rows = torch.tensor([patch.rows for patch in self.patches]).to(self.device)
+        rows = send(torch.tensor([patch.rows for patch in self.patches]), self.device)
         patch = torch.repeat_interleave(rows, output_size=sum(patch.rows for patch in self.patches))
         row = torch.arange(len(patch), device=self.device) - (rows.cumsum(0) - rows)[patch]
         first = corner[patch] + row * step * self.shape[1]
@@ -167,7 +170,7 @@ class Sheet:
                 middle = (point * SUBPIXELS * FINE / level.side - phase) * STEPS / FINE - first - STEPS / 2
                 reach.append(slice(max(0, math.ceil(middle - STEPS / 4)), max(0, math.floor(middle + STEPS / 4) + 1)))
             inside[start : start + p.rows * p.columns].reshape(p.rows, p.columns)[tuple(reach)] = True
-        return torch.from_numpy(inside).to(self.device)
+        return send(torch.from_numpy(inside), self.device)
 
 
 def pixel_spans(origin: int, count: int, size: int, side: int, length: int) -> np.ndarray:
@@ -187,8 +190,8 @@ def pixel_spans(origin: int, count: int, size: int, side: int, length: int) -> n
 def sheets(
     image_shape: tuple[int, int], pyramid: tuple[Level, ...], size: int, halo: int, device: torch.device
 ) -> Iterator[Sheet]:
-    """Cover every window of the pyramid once, with sheets of at most about SHEET_PIXELS pixels."""
-    budget = SHEET_PIXELS * (8 if device.type == "cuda" else 1)
+    """Cover every window of the pyramid once, with sheets of a bounded size."""
+    budget = SHEET_PIXELS if device.type == "cpu" else memory_budget() // BYTES_A_PIXEL
     for patches in _pack(pyramid, size, halo, budget):
         yield _sheet(image_shape, pyramid, patches, size, halo, device)
 
@@ -226,30 +229,3 @@ def _pack(pyramid: tuple[Level, ...], size: int, halo: int, budget: int) -> list
         packed[-1].append(replace(patch, top=shelf.top, left=shelf.used))
         shelf.used += patch.width
     return [tuple(sheet) for sheet in packed]
-
-
-def resample(image: Tensor, table: Tensor, spans: Tensor, canvas: Tensor) -> None:
-    """Fill each patch of the canvas with area means of the grey image, rounded half up."""
-    for top, left, height, width, first_row, first_column in table.tolist():
-        across = spans[first_column : first_column + width]
-        down = spans[first_row : first_row + height]
-        source, across = _covered(image, across, 1)
-        rows = max(1, SHEET_PIXELS * SUBPIXELS // (source.shape[1] * int(down.diff().max())))
-        for band, out in zip(down.split(rows), canvas[top : top + height].split(rows), strict=True):
-            sums = _integrate(_integrate(*_covered(source, band, 0)).T, across).T
-            area = band.diff() * across.diff().T
-            out[:, left : left + width] = (2 * sums + area) // (2 * area)
-
-
-def _covered(image: Tensor, spans: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    first = int(spans[0, 0]) // SUBPIXELS
-    last = (int(spans[-1, 1]) - 1) // SUBPIXELS
-    return image.narrow(axis, first, last - first + 1), spans - first * SUBPIXELS
-
-
-def _integrate(values: Tensor, spans: Tensor) -> Tensor:
-    """The integral of each column over each span of rows."""
-    row = (spans // SUBPIXELS).clamp(max=len(values) - 1)
-    unused = (row + 1) * SUBPIXELS - spans
-    up_to = values.cumsum(0)[row] * SUBPIXELS - values[row] * unused[..., None]
-    return up_to[:, 1] - up_to[:, 0]

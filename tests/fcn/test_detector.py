@@ -7,10 +7,13 @@ import torch
 
 import facedet_torch as fd
 from facedet_torch.boxes import centres, iou
+from facedet_torch.detector import Search
+from facedet_torch.devices import GPU_BUDGET
 from facedet_torch.fcn import detector as fcn
 from facedet_torch.fcn.backend import choose_backend
-from facedet_torch.fcn.decoding import Candidates
-from facedet_torch.fcn.reference import predict
+from facedet_torch.fcn.decoding import Candidates, merged
+from facedet_torch.fcn.pyramid import tiles
+from facedet_torch.fcn.reference import downsample, predict
 
 
 @pytest.fixture
@@ -36,27 +39,22 @@ def test_results_are_sorted_and_inside_the_image(detector, astronaut):
 
 
 def candidates(*listed):
-    """Each from its image, its score, its box's left, top and side. Every landmark is at the box's centre."""
-    images, scores, left, top, side = torch.tensor(listed).T.contiguous()
+    """Each from its score, its box's left, top and side. Every landmark is at the box's centre."""
+    scores, left, top, side = torch.tensor(listed).T.contiguous()
     boxes = torch.stack([left, top, left + side, top + side], 1)
-    return Candidates(images.long(), scores, boxes, centres(boxes)[:, None].repeat(1, 5, 1))
+    return Candidates(boxes, scores, centres(boxes)[:, None].repeat(1, 5, 1))
 
 
 @pytest.mark.parametrize("backend", ["torch", "fused"])
-def test_overlapping_candidates_are_merged(backend, device):
-    # The best; a voter below the threshold; one too weak to vote; another face; and two in another image.
-    listed = [(0, 0.9, 0), (0, 0.3, 25), (0, 0.1, 5), (0, 0.6, 50), (1, 0.8, 10), (1, 0.4, 300)]
-    found = Candidates(*(part.to(device) for part in vars(candidates(*((*own, 0, 100) for own in listed))).values()))
-    faces = choose_backend(backend, device).select(found, 100, 400, 0.5, 9, 3)
+def test_overlapping_candidates_are_merged(backend):
+    # The best; a voter below the threshold; one too weak to vote; and another face.
+    found = candidates(*((*own, 0, 100) for own in [(0.9, 0), (0.3, 25), (0.1, 5), (0.6, 50)]))
+    faces = choose_backend(backend, torch.device("cpu")).select(found, 100, 400, 0.5, 9)
     say = (0.3 - 0.1) * (75 / 125 - 0.45)
     expected = candidates(
-        (0, 0.9, 25 * say / (say + 0.8 * 0.55 + 0.01), 0, 100),
-        (0, 0.6, 50 - 25 * say / (say + 0.5 * 0.55 + 0.01), 0, 100),
-        (1, 0.8, 10, 0, 100),
+        (0.9, 25 * say / (say + 0.8 * 0.55 + 0.01), 0, 100), (0.6, 50 - 25 * say / (say + 0.5 * 0.55 + 0.01), 0, 100)
     )
-    assert list(map(len, faces)) == [2, 1, 0]
-    for name, column in vars(fd.Detections.cat(faces).to("cpu")).items():
-        torch.testing.assert_close(column, getattr(expected, name))
+    torch.testing.assert_close(vars(faces), vars(expected))
 
 
 def test_a_threshold_only_filters(detector, astronaut):
@@ -91,7 +89,7 @@ def test_a_result_does_not_depend_on_its_batch(detector, astronaut):
 def test_tiles_give_the_whole_result(detector, astronaut, monkeypatch):
     image = astronaut.repeat(1, 3, 3)[:, 50:, :1501]
     whole = detector(image)
-    monkeypatch.setattr(fcn, "TILE_PIXELS", 900**2)
+    monkeypatch.setattr(detector, "bytes_a_pixel", (fcn.PASS_BYTES if whole.boxes.is_cpu else GPU_BUDGET) // 900**2)
     assert len(whole) > 100
     assert_same(detector(image), whole)
 
@@ -104,10 +102,16 @@ def test_sizes_and_thresholds_filter(detector, astronaut):
 
 
 def test_parts_of_a_huge_face_are_dropped():
-    # A weak and a sure face inside the huge one, a weak one outside, and a weak one in another image.
-    fine = (0, 0.55, 100, 100, 50), (0, 0.8, 200, 200, 50), (0, 0.55, 700, 0, 50), (1, 0.55, 100, 100, 50)
-    kept = fcn.without_parts(candidates(*fine, (0, 0.9, 0, 0, 600)))
-    assert (kept.images.tolist(), kept.boxes[:, 0].tolist()) == ([0, 0, 1, 0], [200, 700, 100, 0])
+    # A weak and a sure face inside the huge one, and a weak one outside.
+    fine = candidates((0.55, 100, 100, 50), (0.8, 200, 200, 50), (0.55, 700, 0, 50))
+    assert merged(fine, candidates((0.9, 0, 0, 600)), 1).boxes[:, 0].tolist() == [200, 700, 0]
+
+
+@pytest.mark.parametrize(("min_size", "scale"), [(28, 1), (29, 1.5), (48, 2.5), (100, 5), (10**4, 25)])
+def test_the_first_level_shrinks_with_the_smallest_face(min_size, scale):
+    search = Search(0.5, min_size, math.inf, 9)
+    tile, pixels = next(tiles(torch.zeros(1, 1, 3000, 4000, dtype=torch.uint8), search, downsample, 32, 2**30))
+    assert tile.scale == scale and pixels.shape[2:] == (int(3000 / scale), int(4000 / scale))
 
 
 def test_changed_weights_take_effect(detector, astronaut):

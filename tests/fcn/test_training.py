@@ -1,10 +1,13 @@
 import math
+import os
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from torchvision.ops import distance_box_iou_loss
 
+import facedet_torch as fd
 from facedet_torch.boxes import iou
 from facedet_torch.checkpoints import Checkpoint
 from facedet_torch.data.annotations import make_sample
@@ -17,12 +20,14 @@ from facedet_torch.fcn.training import trainer as loop
 from facedet_torch.fcn.training.assignment import SimOTA
 from facedet_torch.fcn.training.augment import draw_augmentation
 from facedet_torch.fcn.training.calibration import calibrated_threshold
-from facedet_torch.fcn.training.loss import SHARPNESS, detection_loss
+from facedet_torch.fcn.training.loss import SHARPNESS, detection_loss, distance_iou_loss
+from facedet_torch.fcn.training.mining import mine
 from facedet_torch.fcn.training.mosaics import Targets, draw_mosaics
 from facedet_torch.fcn.training.muon import Muon, orthogonalised
+from facedet_torch.fcn.training.patterns import pattern_samples
 from facedet_torch.fcn.training.pool import Pool
-from facedet_torch.fcn.training.render import cut_crops, render
-from facedet_torch.fcn.training.sampling import validation_samples
+from facedet_torch.fcn.training.render import cut_crops, render, shake
+from facedet_torch.fcn.training.sampling import is_held_out_scene, validation_samples
 from facedet_torch.fcn.training.winograd import Winograd
 from facedet_torch.settings import model_defaults
 from facedet_torch.structures import Dataset
@@ -45,16 +50,19 @@ def square(seed):
     return make_sample(str(seed), lambda: pixels, torch.tensor([[left, top, left + side, top + side]]).float(), points)
 
 
-def test_labels_follow_the_pixels():
+@pytest.mark.parametrize("turned", [0, 1])
+def test_labels_follow_the_pixels(turned):
     pool = Pool([square(seed) for seed in range(5)], [1] * 5, CPU)
-    mosaics, targets = draw_mosaics(pool, 32, 128, np.random.default_rng(0))
+    mosaics, targets = draw_mosaics(pool, 32, 128, np.random.default_rng(0), turned)
     pixels = cut_crops(pool.pixels, 128, tensors(mosaics))
     mirrored = []
     for crop, (left, top, right, bottom), points, counts in zip(*targets, strict=True):
         eyes = [(int(x), int(y)) for x, y in points[:2] if left + 1 < x < right - 1 and top + 1 < y < bottom - 1]
         if counts and len(eyes) == 2:
             greens = [float(pixels[1, int(crop), y, x]) for x, y in eyes]
-            assert eyes[0][0] < eyes[1][0] and min(greens) < 90 and max(greens) > 200
+            (across_x, across_y), (down_x, down_y) = points[1] - points[0], points[3] - points[0]
+            assert across_x * down_y > across_y * down_x  # the first eye is on the left of the upright face
+            assert (turned or across_x > 0) and min(greens) < 90 and max(greens) > 200
             mirrored.append(greens[0] > greens[1])
     assert len(mirrored) > 30 and 0.2 < np.mean(mirrored) < 0.8
 
@@ -130,7 +138,7 @@ def test_muon_is_near_the_polar_factor():
 
 def trainer(device=CPU, checkpoint=None, **changes):
     torch.manual_seed(0)
-    small = {"batch": 8, "crop": 64, "learning_rate": 0.02, "held_out": 0.2, "compile": False}
+    small = {"batch": 8, "crop": 64, "learning_rate": 0.02, "held_out": 0.2, "compile": False, "patterns": 4}
     settings = loop.TrainingSettings(**model_defaults("fcn")["from_scratch"] | small | changes)
     return loop.Trainer(
         Network([16] * 4, [0, 1, 0, 0], [1, 1]), settings, device, checkpoint=checkpoint or Checkpoint()
@@ -138,6 +146,8 @@ def trainer(device=CPU, checkpoint=None, **changes):
 
 
 def test_it_learns(device):
+    if os.environ.get("PRETEND_GPU"):
+        pytest.skip("slow on the pretend GPU, whose own test trains for a few steps")
     squares, learner = [Dataset("squares", [square(seed) for seed in range(40)])], trainer(device, steps=400)
     learner.train(squares, None)
     assert ap_by_height(FCN(learner.network), validation_samples(squares, 0.2))["all"] > 0.9
@@ -146,7 +156,7 @@ def test_it_learns(device):
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, optimizer):
-    for name, value in {"SAVE_SECONDS": 0, "LOG_STEPS": 4, "POOL_STEPS": 3}.items():
+    for name, value in {"SAVE_SECONDS": 0, "LOG_STEPS": 4, "TURN_STEPS": 4}.items():
         monkeypatch.setattr(loop, name, value)
     squares, checkpoint = [Dataset("squares", [square(seed) for seed in range(40)])], Checkpoint(tmp_path / "state")
     whole, broken, resumed = (
@@ -168,5 +178,45 @@ def test_one_cluttered_scene_does_not_set_the_threshold():
     def detector(*_):
         return SimpleNamespace(scores=torch.tensor(next(scores)))
 
-    assert calibrated_threshold(detector, Dataset("few", [square(0)] * 49), held_out=1) is None
-    assert calibrated_threshold(detector, Dataset("scenes", [square(0)] * 50), held_out=1) == 0.5
+    held_out = next(filter(is_held_out_scene, map(square, range(99))))
+    assert calibrated_threshold(detector, Dataset("few", [held_out] * 49)) is None
+    assert calibrated_threshold(detector, Dataset("scenes", [held_out] * 50)) == pytest.approx(0.7)
+
+
+def test_the_box_loss_is_torchvisions():
+    corners = torch.rand(2, 50, 2) * 30
+    boxes, truth = torch.cat([corners, corners + 1 + torch.rand(2, 50, 2) * 30], 2)
+    torch.testing.assert_close(distance_iou_loss(boxes, truth), distance_box_iou_loss(boxes, truth))
+
+
+def test_shaking_smears_a_point_along_its_vector():
+    pixels = torch.zeros(1, 3, 64, 64, dtype=torch.uint8)
+    pixels[..., 30:33, 30:33] = 255
+    plan = SimpleNamespace(screen_waves=[], shakes=torch.tensor([[15.0, 0]]))
+    rows, columns = (shake(pixels, plan)[0, 0] > 25).nonzero().T
+    assert rows.unique().tolist() == [30, 31, 32] and (columns.min(), columns.max()) == (24, 38)
+    assert pixels[0, 0, 31, 31] == pytest.approx(255 * 3 / 15, abs=3)
+
+
+def test_mining_finds_what_passes_for_a_face_only_where_none_is_labelled(astronaut):
+    head = torch.tensor([[180.0, 60, 270, 176]])
+    photos = [make_sample("labelled", lambda: astronaut, head), make_sample("unlabelled", lambda: astronaut[:, :250])]
+    decoys = mine(fd.load(device="cpu").network, Pool(photos, [1, 1], CPU), np.random.default_rng(0))
+    assert set(decoys.pictures) == {1} and iou(torch.from_numpy(decoys.boxes[0]), head[0]) > 0.7
+
+
+def test_patterns_follow_their_seed_and_hold_no_face():
+    first, again, other = ([sample.image() for sample in pattern_samples(12, seed)] for seed in (0, 0, 1))
+    assert all(map(torch.equal, first, again)) and not any(map(torch.equal, first, other))
+    assert all(image.float().std() > 0 for image in first) and not any(map(len, pattern_samples(12, 0)))
+
+
+def test_one_compiled_render_serves_every_part_of_the_pool():
+    graphs = []
+    learner = trainer(steps=1)
+    learner.is_compiled = True
+    learner.render = torch.compile(render, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph)
+    for count in (3, 5):
+        pool = learner._pool(([square(seed) for seed in range(count)], [1] * count))
+        learner._render(pool, learner._draw_from(pool, 8, np.random.default_rng(0)))
+    assert len(graphs) == 1

@@ -1,12 +1,16 @@
-"""Every Triton kernel builds for Ampere and Hopper, with the arguments of its real launches, and no GPU."""
+"""Every Triton kernel builds for four generations of cards, with the arguments of its real launches, and no GPU."""
 
 import inspect
+import re
+import subprocess
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 import facedet_torch as fd
+from facedet_torch.fcn.network import Network
+from facedet_torch.settings import FCN_NAMES, model_defaults
 from facedet_torch.windows import pyramid
 
 triton = pytest.importorskip("triton")
@@ -14,13 +18,39 @@ triton = pytest.importorskip("triton")
 from triton.backends.compiler import GPUTarget  # noqa: E402
 from triton.runtime import JITFunction, driver  # noqa: E402
 
-from facedet_torch.fcn.cuda import inference  # noqa: E402
-from facedet_torch.windows import cuda  # noqa: E402
+from facedet_torch.fcn import cuda as fcn  # noqa: E402
+from facedet_torch.jit import probe  # noqa: E402
+from facedet_torch.windows import cuda as windows  # noqa: E402
+
+SHARED_BYTES = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}  # the most that a block may have
+MATRIX_PRODUCTS = {"stem_kernel", "layer_kernel", "square_kernel"}
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_compiles(capability, grey, random_fcn, monkeypatch):
-    built, run = [], JITFunction.run
+def launch_everything(grey):
+    corners, gradient = torch.arange(5, dtype=torch.int32), fd.load("gradient", "cpu").classifier
+    (sheet,) = pyramid.sheets(grey.shape, pyramid.pyramid_levels(*grey.shape, 60), 20, 0, grey.device)
+    windows.resample(grey, *sheet.sampling, torch.zeros(sheet.shape, dtype=torch.uint8))
+    windows.project(grey, corners, 20, True, True, torch.ones(2, 20, 20))
+    windows.lookup(grey, corners[:1], 20, False, True, torch.ones(400, 16))
+    large = windows.preprocess(grey, corners, 60, True, True)
+    windows.direction_distance(large, gradient.cells, gradient.strokes, 3, 32.0)
+    windows.cascade(grey, corners, 24, fd.load("adaboost", "cpu").classifier.model)
+    for model in map(model_defaults, FCN_NAMES):
+        fcn.predict(fcn.prepare(Network(model["widths"], model["depths"], model["heads"]).folded()), grey[None, None])
+    fcn.downsample(grey[None, None], 2.5)
+    probe.agrees_with_torch(grey.device)
+
+
+def spilled_bytes(kernel, folder):
+    """A thread's stack, which holds nothing else."""
+    (path := folder / "kernel.cubin").write_bytes(kernel.asm["cubin"])
+    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", path], text=True)
+    return int(re.search(r"STACK:(\d+)", usage)[1])
+
+
+@pytest.mark.parametrize("capability", SHARED_BYTES)
+def test_compiles(capability, grey, monkeypatch, tmp_path):
+    built, run = set(), JITFunction.run
     absent_gpu = SimpleNamespace(
         get_current_device=lambda: f"sm_{capability}",
         get_current_stream=lambda _: 0,
@@ -28,19 +58,16 @@ def test_compiles(capability, grey, random_fcn, monkeypatch):
     )
     monkeypatch.setattr(driver, "_active", absent_gpu)
     monkeypatch.setattr(
-        JITFunction, "run", lambda *given, **options: built.append(run(*given, **options | {"warmup": True}))
+        JITFunction, "run", lambda *given, **options: built.add(run(*given, **options | {"warmup": True}))
     )
+    launch_everything(grey)
 
-    corners, gradient = torch.arange(5, dtype=torch.int32), fd.load("gradient", "cpu").classifier
-    (sheet,) = pyramid.sheets(grey.shape, pyramid.pyramid_levels(*grey.shape, 60), 20, 0, grey.device)
-    cuda.resample(grey, *sheet.sampling, torch.zeros(sheet.shape, dtype=torch.uint8))
-    cuda.project(grey, corners, 20, True, True, torch.ones(2, 20, 20))
-    cuda.lookup(grey, corners[:1], 20, False, True, torch.ones(400, 16))
-    cuda.direction_distance(cuda.preprocess(grey, corners, 60, True, True), gradient.cells, gradient.strokes, 3, 32.0)
-    cuda.cascade(grey, corners, 24, fd.load("adaboost", "cpu").classifier.model)
-    inference.predict(inference.prepare(fd.load(random_fcn, "cpu").network.folded()), grey[None, None])
-
-    modules = filter(inspect.ismodule, [*vars(cuda).values(), inference])
-    kernels = {name for module in modules for name in vars(module) if name.endswith("_kernel")}
-    assert {kernel.name for kernel in built} == kernels
-    assert all(f".target sm_{capability}" in kernel.asm["ptx"] and kernel.asm["cubin"] for kernel in built)
+    modules = filter(inspect.ismodule, [*vars(windows).values(), *vars(fcn).values(), probe])
+    assert {kernel.name for kernel in built} == {
+        name for own in modules for name in vars(own) if name.endswith("_kernel")
+    }
+    for kernel in built:
+        assert f".target sm_{capability}" in kernel.asm["ptx"]
+        assert bool(re.search(r"\b(wg)?mma[._]", kernel.asm["ptx"])) == (kernel.name in MATRIX_PRODUCTS), kernel.name
+        assert kernel.metadata.shared <= SHARED_BYTES[capability], kernel.name
+    assert not [(kernel.name, size) for kernel in built if (size := spilled_bytes(kernel, tmp_path))]

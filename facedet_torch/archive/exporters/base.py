@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import Image
 
 from facedet_torch.rows import Row
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Record(NamedTuple):
@@ -34,8 +37,9 @@ class TextFile(NamedTuple):
 
 class PictureFile(NamedTuple):
     name: str  # within the format's folder; its suffix tells the file format
-    make: Callable[[Image.Image], Image.Image]  # from the page, grey or RGB, which it must not change
+    make: Callable[["Tensor"], Image.Image]  # from the page's uint8 (C, H, W) pixels, which it must not change
     side: float = math.inf  # the page may come reduced, down to this longer side in pixels
+    size: tuple[int, int] | None = None  # if given, an earlier export of another size is made again
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from facedet_torch.rows import LANDMARKS, Face, json_line
 
 CATEGORY = {"id": 1, "name": "face", "supercategory": "", "keypoints": LANDMARKS, "skeleton": []}
 VISIBLE = 2  # a keypoint's third number
+UNLABELLED = 0, 0, 0
 
 
 def write(records: Records, path: Path) -> None:
@@ -51,9 +52,10 @@ def _annotation(number: int, image: int, face: Face) -> dict[str, Any]:
         "score": face["score"],
     }
     if face["landmarks"]:
-        annotation["keypoints"] = [value for point in face["landmarks"] for value in (*point, VISIBLE)]
-        annotation["num_keypoints"] = len(LANDMARKS)
+        triples = [UNLABELLED if None in point else (*point, VISIBLE) for point in face["landmarks"]]
+        annotation["keypoints"] = [value for triple in triples for value in triple]
+        annotation["num_keypoints"] = len(triples) - triples.count(UNLABELLED)
     return annotation
 
 
-FORMAT = FileFormat("COCO JSON, for a labelling tool", write)
+FORMAT = FileFormat("COCO JSON, which CVAT imports", write)

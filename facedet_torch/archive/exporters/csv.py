@@ -8,7 +8,8 @@ from facedet_torch.archive.exporters.base import FileFormat, Records
 from facedet_torch.rows import LANDMARKS, Row, write_csv
 
 POINT_COLUMNS = [f"{point}_{axis}" for point in LANDMARKS for axis in "xy"]
-HEADER = ["image", "page", "image_width", "image_height", "x1", "y1", "x2", "y2", "score", *POINT_COLUMNS, "error"]
+HEADER = ["image", "page", "image_width", "image_height", "x1", "y1", "x2", "y2", "score", *POINT_COLUMNS]
+HEADER += ["error", "time"]
 NO_FACE = {"box": [None] * 4, "score": None, "landmarks": None}
 
 
@@ -21,7 +22,7 @@ def _lines(row: Row) -> Iterator[list[Any]]:
     page = row["path"], row["page"], row["width"], row["height"]
     for face in row["faces"] or [NO_FACE]:
         points = [value for point in face["landmarks"] or [[None] * len(POINT_COLUMNS)] for value in point]
-        yield [*page, *face["box"], face["score"], *points, row["error"]]
+        yield [*page, *face["box"], face["score"], *points, row["error"], row.get("time")]
 
 
 FORMAT = FileFormat("a row for each face", write)

@@ -54,7 +54,8 @@ def _label(annotation: dict[str, Any], where: str) -> Label:
     tags = common.attribute_tags((annotation.get("attributes") or {}).items())
     tags |= common.tag_set(annotation.get("tags") or [])
     ignored = any(common.is_yes(annotation.get(flag), flag, where) for flag in ("iscrowd", "ignore"))
-    return Label(where, box, _points(annotation.get("keypoints") or []), tags, ignored)
+    score = common.declared_score(annotation.get("score"))
+    return Label(where, box, _points(annotation.get("keypoints") or []), tags, ignored, score=score)
 
 
 def _points(keypoints: list[Any]) -> list[float] | None:

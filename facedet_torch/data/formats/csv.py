@@ -24,7 +24,8 @@ LOWER_FACE = (("nosex", "nosey", "leftmouthx", "leftmouthy", "rightmouthx", "rig
 CENTRE = (("centrex", "centrey"), ("centerx", "centery"))
 IMAGE_SIZE = (("imagewidth", "imageheight"), ("imgwidth", "imgheight"))
 GROUPS = (*CORNERS, *SIZED, *EYES, *LOWER_FACE, *CENTRE, *IMAGE_SIZE)
-NOT_TAGS = {"subject", "score", "page", "id", "class", "label", "error", "tags", "tag", "ignore"}.union(IMAGE, *GROUPS)
+NOT_TAGS = {"subject", "score", "page", "time", "id", "class", "label", "error", "tags", "tag", "ignore"}
+NOT_TAGS.update(IMAGE, *GROUPS)
 EXPECTED = "image,x,y,width,height or image,x1,y1,x2,y2 or image,left_x,left_y,right_x,right_y"
 
 
@@ -89,7 +90,8 @@ class FaceTable(Spreadsheet):
         ignored = common.is_yes(cells.get("ignore", ""), "ignore", where)
         if centre:
             return Label(where, centre * 2, None, tags, ignored, is_centre=True)
-        return Label(where, box, points, tags, ignored) if box or points else None
+        score = self.number(entry, "score") if re.search(r"\d", cells.get("score", "")) else math.nan
+        return Label(where, box, points, tags, ignored, score=score) if box or points else None
 
     def _box(self, entry: Entry) -> list[float] | None:
         if self._spelling(CORNERS):

@@ -73,4 +73,5 @@ def _label(item: Element, where: Path) -> Label:
     attributes += [(_text(attribute, "name"), _text(attribute, "value")) for attribute in item.iter("attribute")]
     difficult = _text(item, "difficult")
     ignored = difficult.lower() != "unspecified" and common.is_yes(difficult, "difficult", where)
-    return Label(where, corners, None, common.attribute_tags(attributes), ignored)
+    score = common.declared_score(_text(item, "score"))
+    return Label(where, corners, None, common.attribute_tags(attributes), ignored, score=score)

@@ -56,8 +56,12 @@ class Curve:
     chance: float  # the CD of a classifier that guesses, at FA = 1
     false_alarms: Tensor = field(init=False)  # (images,): the FA at which each best window passes
 
+    def found(self, false_alarm_rate: float) -> Tensor:
+        """(images,) bool."""
+        return self.correct & (self.false_alarms <= false_alarm_rate)
+
     def detection_rate(self, false_alarm_rate: float) -> float:
-        return float((self.correct & (self.false_alarms <= false_alarm_rate)).double().mean())
+        return float(self.found(false_alarm_rate).double().mean())
 
     def points(self) -> tuple[list[float], list[float]]:
         """FA and CD at each step of the curve."""

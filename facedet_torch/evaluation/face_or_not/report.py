@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from facedet_torch.evaluation.drawing import (
+    GREYS,
     RIGHT,
     WRONG,
     add_legend,
     around,
-    colour,
+    model_colours,
     panels,
     plain,
     results_table,
@@ -34,6 +35,10 @@ EXPLANATION = (
     "is centred on the face and passes the threshold. The false alarm rate is the share of windows in "
     "face-free scenes that pass it. Curves nearer the top left are better."
 )
+PAIRED = (
+    "A few images more or less can change a ranking. So the table scores two classifiers on the same resamplings of "
+    "the images, at one false alarm in a thousand, and calls one better only if it wins in nearly all of them."
+)
 
 
 def rate_tables(trials: list[Trial], results: list[Result]) -> list[Table]:
@@ -49,9 +54,10 @@ def rate_tables(trials: list[Trial], results: list[Result]) -> list[Table]:
 
 def curves_by_subset(trials: list[Trial]) -> Chart:
     figure, axes = panels(list(trials[0].curves), *AXES)
+    colours = model_colours(trial.label for trial in trials)
     for panel, subset in zip(axes, trials[0].curves, strict=True):
-        for index, trial in enumerate(trials):
-            _plot(panel, trial.curves[subset], plain(trial.label), colour(index), band=len(trials) <= 6)
+        for trial in trials:
+            _plot(panel, trial.curves[subset], plain(trial.label), colours[trial.label], band=len(trials) <= 6)
         _frame(panel, trials[0], subset)
     add_legend(figure)
     caption = "The dotted line is chance." + " Bands are 95% Wilson intervals." * (len(trials) <= 6)
@@ -68,22 +74,22 @@ def curves_by_preprocessing(trials: list[Trial]) -> Chart:
                 template = trial.detector.classifier.template_preprocessing
                 test = trial.detector.preprocessing
                 style = (":", "-.", "--", "-")[PREPROCESSINGS.index(template)]
-                _plot(panel, trial.curves[subset], f"{template} / {test}", colour(PREPROCESSINGS.index(test)), style)
+                _plot(panel, trial.curves[subset], f"{template} / {test}", GREYS[PREPROCESSINGS.index(test)], style)
         _frame(panel, trials[0], subset)
     add_legend(figure)
-    return Chart("roc", figure, "Template / test window. The line's style is the first, and its colour the second.")
+    return Chart("roc", figure, "Template / test window. The line's style is the first, and its shade the second.")
 
 
 def rates_by_training_size(trials: list[Trial], sweep: dict[str, tuple[str, int]]) -> Chart:
     figure, axes = panels(list(trials[0].curves), "training faces", "CD at FA 10⁻³")
     for panel, subset in zip(axes, trials[0].curves, strict=True):
-        for index, family in enumerate(dict.fromkeys(family for family, _ in sweep.values())):
+        for family, colour in model_colours(family for family, _ in sweep.values()).items():
             own = [trial for trial in trials if sweep.get(trial.label, ("",))[0] == family]
             counts = [sweep[t.label][1] for t in own]
             found = [t.curves[subset].detection_rate(1e-3) for t in own]
             low, high = zip(*(wilson(rate, len(own[0].curves[subset].best)) for rate in found), strict=True)
-            panel.plot(counts, found, "o-", color=colour(index), label=plain(family))
-            panel.fill_between(counts, low, high, color=colour(index), alpha=0.1, linewidth=0)
+            panel.plot(counts, found, "o-", color=colour, label=plain(family))
+            panel.fill_between(counts, low, high, color=colour, alpha=0.1, linewidth=0)
         panel.set(xscale="log", ylim=(0, 1.01))
     add_legend(figure)
     return Chart("training_size", figure, "A line that still rises wants more data. Bands are 95% Wilson intervals.")
@@ -124,7 +130,7 @@ def learning_curves(histories: dict[str, list[dict[str, float]]]) -> Section:
         passes = range(1, len(history) + 1)
         for index, part in enumerate(("training", "held-out")):
             panel.plot(
-                passes, [point[f"{part} error rate"] for point in history], ".-", color=colour(index), label=part
+                passes, [point[f"{part} error rate"] for point in history], ".-", color=GREYS[2 * index + 1], label=part
             )
             rows.append([Cell(f"{name}, {part}"), *(Cell(f"{history[-1][f'{part} {rate}']:.4f}") for rate in rates)])
         for index in range(1, len(history)):

@@ -16,6 +16,8 @@ from facedet_torch.data.staging import place_in_scenes
 from facedet_torch.detectors import load, shipped
 from facedet_torch.devices import choose_device, describe
 from facedet_torch.errors import InputError, check_choice
+from facedet_torch.evaluation.differences import Difference, difference_tables
+from facedet_torch.evaluation.face_or_not import lesson
 from facedet_torch.evaluation.face_or_not import report as sections
 from facedet_torch.evaluation.face_or_not.metrics import ScanSettings, Trial, check_one_face
 from facedet_torch.evaluation.page import Section, write_page
@@ -83,10 +85,12 @@ class Comparison:
                 for point in zip(*curve.points(), strict=True)
             ),
         )
+        pairs = list(lesson.paired_differences(trials, self.subsets))
+        write_csv(folder / "differences.csv", Difference._fields, pairs)
         speeds = ((trial.label, trial.windows, round(trial.windows / trial.seconds)) for trial in trials)
         write_csv(folder / "speed.csv", ["model", "windows", "windows_per_second"], speeds)
         print(*sections.rate_tables(trials, results), sections.speed_table(trials), sep="\n")
-        print(f"Report: {self._report(folder, trials, results)}")
+        print(f"Report: {self._report(folder, trials, results, pairs)}")
 
     def _open_file(self, name: str) -> SlidingWindow:
         if not Path(name).suffix and not Path(name).is_file():
@@ -151,19 +155,15 @@ class Comparison:
     def _train(self, model: dict[str, Any]) -> SlidingWindow:
         return Bootstrap.of(model, self.device, self.settings["seed"]).train(*self.training_sets)
 
-    def _report(self, folder: Path, trials: list[Trial], results: list[Result]) -> Path:
+    def _report(self, folder: Path, trials: list[Trial], results: list[Result], pairs: list[Difference]) -> Path:
         first = next(iter(self.subsets))
-        best = max(trials, key=lambda trial: trial.curves[first].detection_rate(1e-3))
-        lead = (
-            f"At one false alarm in a thousand windows, {best.label} does best on {first}: "
-            f"it finds {best.curves[first].detection_rate(1e-3):.0%} of the faces."
-        )
+        windows = trials[0].negative_windows
         caveats = dict.fromkeys(itertools.chain(*(d.caveat.strip(" .").split(". ") for d in self.subsets.values())))
         search = f"{self.protocol.search} px round the face" if self.protocol.search else "whole images"
         facts = {
             "Trained on": "; ".join(dict.fromkeys(trial.detector.training_data for trial in trials)),
             "Tested on": "; ".join(f"{name}: {len(d.samples)} images of {d.name}" for name, d in self.subsets.items()),
-            "False alarms": f"among {best.negative_windows:,} windows of {len(self.scenes.samples)} face-free scenes",
+            "False alarms": f"among {windows:,} windows of {len(self.scenes.samples)} face-free scenes",
             "Scan": f"{search}, windows from {self.protocol.min_size} px, steps of {self.protocol.step}/60 of a window",
             "Run": f"seed {self.settings['seed']}, {describe(self.device)}",
             "Bear in mind": " ".join(f"{caveat}." for caveat in caveats if caveat),
@@ -182,13 +182,18 @@ class Comparison:
         return write_page(
             folder,
             self.settings["title"],
-            lead,
+            lesson.headline(trials),
             {name: fact for name, fact in facts.items() if fact},
             [
+                lesson.methods(trials),
+                lesson.preprocessing(self.subsets),
                 Section(
                     "Detections against false alarms",
                     sections.EXPLANATION,
                     [chart, *sections.rate_tables(trials, results)],
+                ),
+                Section(
+                    "What the figures show", f"{sections.PAIRED} {lesson.occlusion(shown)}", difference_tables(pairs)
                 ),
                 sections.learned(trials),
                 sections.heat_maps(shown, self.subsets[first].samples[0]),

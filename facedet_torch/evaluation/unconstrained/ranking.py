@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from numpy import ndarray
 
+from facedet_torch.evaluation.results import resamplings
 from facedet_torch.evaluation.unconstrained.matching import MATCHERS, Match
 from facedet_torch.structures import Dataset, Detections, Sample
 
-RESAMPLES = 200
 DETECTION_FIELDS = ("scores", "image", "index", "face", "hit", "credit", "landmark_error", "eye_error")
 
 
@@ -93,6 +93,9 @@ class Ranking:
         weights = self.weights[self.image] * (self.scores > threshold)
         return Counts(float(weights @ self.hit), float(weights @ ~self.hit))
 
+    def images_with_false_hits(self, threshold: float) -> int:
+        return len(np.unique(self.image[(self.scores > threshold) & ~self.hit]))
+
     def recall(self, threshold: float) -> float:
         return _share(self.counts(threshold).hits, self.faces)
 
@@ -110,16 +113,16 @@ class Ranking:
         weights = self.weights[self.image[known]]
         return _share(weights @ errors[known], weights.sum())
 
-    def interval(self, measure: Callable[["Ranking"], float]) -> tuple[float, float]:
-        """95%, from resampling whole images, since the faces of one picture are alike."""
-        images = len(self.weights)
-        generator = np.random.default_rng(0)
-        draws = generator.multinomial(images, np.full(images, 1 / images), RESAMPLES).astype(float)
+    @property
+    def images(self) -> int:
+        """How many hold a face that counts."""
+        return len(np.unique(self.face_image[self.counted]))
+
+    def resampled(self, measure: Callable[["Ranking"], float]) -> ndarray:
+        """On each resampling of whole images, since the faces of one picture are alike."""
         # Doubtful false hits are most of the detections, and no measure with an interval depends on them.
         useful = self._only(self.scores >= self.scores[self.hit].min(initial=np.inf))
-        values = [value for weights in draws if not np.isnan(value := measure(replace(useful, weights=weights)))]
-        low, high = np.percentile(values or [np.nan], [2.5, 97.5])
-        return float(low), float(high)
+        return np.array([measure(replace(useful, weights=weights)) for weights in resamplings(len(self.weights))])
 
 
 def _columns(number: int, sample: Sample, found: Detections, match: Match, first_face: int) -> dict[str, torch.Tensor]:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 from numpy import ndarray
 
+from facedet_torch.evaluation.differences import Difference, difference_tables
 from facedet_torch.evaluation.drawing import (
     RIGHT,
     WRONG,
     add_legend,
     around,
-    colour,
+    model_colours,
     panels,
     plain,
     results_table,
@@ -38,6 +39,7 @@ HEADINGS = {
     "precision": "precision",
     "f1": "F1",
     "false_hits": "false hits",
+    "images_with_false_hits": "images with any",
     "landmark_error": "landmark error",
     "eye_error": "eye error",
 }
@@ -61,6 +63,11 @@ def curves(scored: Scored, subsets: dict[str, ndarray]) -> Iterator[tuple[str, s
                 yield subset, kind, false, recall
 
 
+def shown_subsets(subsets: dict[str, ndarray]) -> list[str]:
+    """Those that sum up a set."""
+    return [name for name in DIFFICULTIES if name in subsets] or ["all"]
+
+
 def summary_table(name: str, results: list[Result]) -> Table:
     present = {(result.subset, result.metric) for result in results}
     columns = {f"AP {subset}": (subset, "ap") for subset in DIFFICULTIES if (subset, "ap") in present}
@@ -73,12 +80,18 @@ def summary_table(name: str, results: list[Result]) -> Table:
 
 
 def dataset_section(
-    number: int, runs: list[Scored], subsets: dict[str, ndarray], results: list[Result], notes: str
+    number: int,
+    runs: list[Scored],
+    subsets: dict[str, ndarray],
+    results: list[Result],
+    pairs: list[Difference],
+    notes: str,
 ) -> Section:
     dataset = runs[0].dataset
     faces = round(runs[0].ranking.faces)
     blocks: list[Chart | Table | Gallery] = [*_chart(number, runs, subsets), summary_table("The whole set", results)]
-    metric = "ap" if dataset.complete else "recall"
+    blocks += difference_tables(pairs, shown_subsets(subsets))
+    metric = runs[0].headline
     sizes = {result.subset: result.value for result in results if result.metric == "faces"}
     hard = [subset for subset in subsets if subset not in OFFICIAL]
     for start in range(0, len(hard), 6):
@@ -101,9 +114,10 @@ def _chart(number: int, runs: list[Scored], subsets: dict[str, ndarray]) -> Iter
     is_precision = lines[0][0][1] == "precision"
     titles = [subset if is_precision else kind for subset, kind, _, _ in lines[0]]
     figure, axes = panels(titles, *(("recall", "precision") if is_precision else ("false hits", "recall")), height=3.4)
-    for index, (run, own) in enumerate(zip(runs, lines, strict=True)):
+    colours = model_colours(run.model for run in runs)
+    for run, own in zip(runs, lines, strict=True):
         for panel, (_, _, x, y) in zip(axes, own, strict=True):
-            panel.plot(x, y, color=colour(index), label=plain(run.model), linewidth=1.8)
+            panel.plot(x, y, color=colours[run.model], label=plain(run.model), linewidth=1.8)
             panel.set(ylim=(0, 1.01), xlim=(0, 1 if is_precision else 100))
     add_legend(figure)
     yield Chart(f"curves_{number}", figure, f"{runs[0].dataset.name}, as the threshold falls.")
@@ -131,15 +145,21 @@ def _mistakes(run: Scored, count: int = 4) -> list:
 
 def speed_section(runs: list[Scored]) -> Iterator[Section]:
     """For the models that were timed, on one set."""
-    timed = [(index, run) for index, run in enumerate(runs) if not math.isnan(run.seconds) and run.ranking.faces]
+    timed = [run for run in runs if not math.isnan(run.seconds) and run.ranking.faces]
     if not timed:
         return
     dataset = runs[0].dataset
     figure, (panel,) = panels([dataset.name], "images a second", "AP" if dataset.complete else "recall")
-    for index, run in timed:
+    colours = model_colours(run.model for run in runs)
+    for run in timed:
         accuracy = run.ranking.average_precision() if dataset.complete else run.ranking.recall(run.threshold)
         panel.plot(
-            len(dataset.samples) / run.seconds, accuracy, "o", color=colour(index), label=plain(run.model), markersize=9
+            len(dataset.samples) / run.seconds,
+            accuracy,
+            "o",
+            color=colours[run.model],
+            label=plain(run.model),
+            markersize=9,
         )
     panel.set(xlim=(0, None), ylim=(0, 1.02))
     add_legend(figure)

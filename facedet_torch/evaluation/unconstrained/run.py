@@ -11,13 +11,15 @@ from tqdm import tqdm
 
 from facedet_torch.config import as_list, dataset_from
 from facedet_torch.detector import Detector
-from facedet_torch.detectors import PEERS, load
 from facedet_torch.devices import choose_device, describe
 from facedet_torch.errors import InputError, check_choice
+from facedet_torch.evaluation.differences import Difference, difference_tables
 from facedet_torch.evaluation.page import Section, write_page
-from facedet_torch.evaluation.results import Result
+from facedet_torch.evaluation.results import LEAST_IMAGES, Result
 from facedet_torch.evaluation.unconstrained import report
+from facedet_torch.evaluation.unconstrained.entrants import entrants
 from facedet_torch.evaluation.unconstrained.matching import MATCHERS
+from facedet_torch.evaluation.unconstrained.metrics import paired_differences
 from facedet_torch.evaluation.unconstrained.saved import ABOUT, read_detections
 from facedet_torch.evaluation.unconstrained.subsets import subsets_of
 from facedet_torch.images import sample_pixels
@@ -27,7 +29,8 @@ from facedet_torch.structures import Dataset
 LEAD = "How each detector fares on each set, and on the faces that make detection hard."
 FACTS = {
     "Thresholds": "AP and the curves use every threshold. The other measures use each model's default.",
-    "Intervals": "In small print: 95%, from resampling the images.",
+    "Intervals": f"In small print: 95%, from resampling the images. Under {LEAST_IMAGES} are too few to judge.",
+    "Differences": "Two models are scored on the same resamplings, so what is hard for both cancels out.",
     "Complex background": "Our own measure: the third of a set's images with most edges outside the faces.",
     "Face sizes": "Small is up to 32 px, and large is over 96 px.",
     "Bear in mind": "Results on part of a public set cannot be compared with published ones.",
@@ -42,12 +45,14 @@ class Benchmark:
         names = [dataset.name for dataset in self.datasets]
         if len(set(names)) < len(names):
             raise InputError(f"two of the datasets {names} share a name; give one as {{path: …, name: …}}")
-        self.sources = dict(self._sources())
-        if not self.sources:
+        chosen = None if settings["models"] is None else as_list(settings["models"])
+        self.entrants = list(entrants(chosen, self.device, settings["peers_root"]))
+        if not self.entrants:
             raise InputError("give at least one model")
 
-    def run(self, folder: Path) -> None:
+    def run(self, folder: Path) -> list[Result]:
         results: list[Result] = []
+        differences: list[Difference] = []
         points = []
         speeds = []
         sections: list[Section] = []
@@ -55,19 +60,26 @@ class Benchmark:
             runs = []
             notes = []
             subsets = subsets_of(dataset)
-            for label, source in self.sources.items():
+            for label, source, threshold in self.entrants:
                 if isinstance(source, Detector):
-                    source = self._detect(source, dataset, folder / "detections" / label)
-                run, missing = read_detections(source, label, dataset)
+                    source = self._detect(source, threshold, dataset, folder / "detections" / label)
+                run, missing = read_detections(source, label, dataset, threshold)
                 runs.append(run)
                 if missing:
                     notes.append(f"{label} has no row for {missing} images, which count as holding no detection.")
             own = [result for run in runs for result in run.results(subsets)]
-            print(report.summary_table(dataset.name, own), *notes, sep="\n")
+            pairs = list(paired_differences(runs))
+            print(
+                report.summary_table(dataset.name, own),
+                *difference_tables(pairs, report.shown_subsets(subsets)),
+                *notes,
+                sep="\n",
+            )
+            differences += pairs
             results += own
             if number == 1:
                 sections += report.speed_section(runs)
-            sections.append(report.dataset_section(number, runs, subsets, own, " ".join(notes)))
+            sections.append(report.dataset_section(number, runs, subsets, own, pairs, " ".join(notes)))
             speeds += [(run.model, dataset.name, len(dataset.samples) / run.seconds) for run in runs]
             for run in runs:
                 for subset, kind, x, y in report.curves(run, subsets):
@@ -76,11 +88,13 @@ class Benchmark:
                         for point in zip(x.tolist(), y.tolist(), strict=True)
                     ]
         write_csv(folder / "results.csv", Result._fields, results)
+        write_csv(folder / "differences.csv", Difference._fields, differences)
         write_csv(folder / "curves.csv", ["model", "dataset", "subset", "curve", "x", "y"], points)
         write_csv(folder / "speed.csv", ["model", "dataset", "images_per_second"], speeds)
-        facts = {"Run": f"{describe(self.device)}; peers run on the CPU"} | FACTS
+        facts = {"Run": f"{describe(self.device)}; peers and your own models get their images on the CPU"} | FACTS
         page = write_page(folder, self.settings["title"], LEAD, facts, sections)
         print(f"Report: {page}")
+        return results
 
     def _datasets(self) -> Iterator[Dataset]:
         known = self.settings["known_datasets"]
@@ -101,30 +115,11 @@ class Benchmark:
             check_choice("rule", dataset.rule, MATCHERS)
             yield dataset
 
-    def _sources(self) -> Iterator[tuple[str, Detector | Path]]:
-        """Each model, or the path of its saved detections, under a label of its own."""
-        chosen = self.settings["models"]
-        labels: set[str] = set()
-        for name in map(str, as_list(chosen if chosen is not None else ["fcn", "adaboost", *PEERS])):
-            path = Path(name).expanduser()
-            label = base = path.name if path.is_dir() else path.stem
-            while label in labels:
-                label = f"{base}-{len(labels) + 1}" if label == base else f"{label}+"
-            is_saved = path.suffix.lower() in (".jsonl", ".csv", ".tsv") or (
-                path.is_dir() and any(path.glob("*.jsonl"))
-            )
-            try:
-                yield (label, path if is_saved else load(name, self.device, peers_root=self.settings["peers_root"]))
-                labels.add(label)
-            except InputError as error:
-                if chosen is not None or name not in PEERS:
-                    raise
-                print(f"Leaving out {name}: {error}")
-
-    def _detect(self, detector: Detector, dataset: Dataset, folder: Path) -> Path:
+    def _detect(self, detector: Detector, threshold: float | None, dataset: Dataset, folder: Path) -> Path:
+        threshold = detector.threshold if threshold is None else threshold
         folder.mkdir(parents=True, exist_ok=True)
         options = {
-            "threshold": min(detector.lowest_threshold, detector.threshold),
+            "threshold": min(detector.lowest_threshold, threshold),
             "min_size": self.settings["min_size"],
         }
         detector(torch.zeros(3, 500, 500, dtype=torch.uint8), min_size=100)  # compile outside the timing
@@ -135,13 +130,11 @@ class Benchmark:
                 pixels = sample_pixels(sample)
                 start = time.perf_counter()
                 found = detector(pixels, **options, max_faces=limit).to("cpu")
-                if len(found) == limit and found.scores[-1] > detector.threshold:  # the limit is for doubtful ones
-                    found = detector(pixels, min_size=self.settings["min_size"]).to("cpu")
+                if len(found) == limit and found.scores[-1] > threshold:  # the limit is for doubtful ones
+                    found = detector(pixels, threshold, self.settings["min_size"]).to("cpu")
                 seconds += time.perf_counter() - start
                 size = pixels.shape[2], pixels.shape[1]
                 file.write(json_line(make_row(sample.file_name, sample.page, size, found.to_dicts())))
         earlier = json.loads((folder / ABOUT).read_bytes())["seconds"] if (folder / ABOUT).exists() else {}
-        (folder / ABOUT).write_bytes(
-            json_line({"threshold": detector.threshold, "seconds": earlier | {dataset.name: seconds}})
-        )
+        (folder / ABOUT).write_bytes(json_line({"threshold": threshold, "seconds": earlier | {dataset.name: seconds}}))
         return folder

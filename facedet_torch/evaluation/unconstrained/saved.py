@@ -11,6 +11,7 @@ import torch
 from facedet_torch.data.formats import csv
 from facedet_torch.data.labels import Frames, LabelledImage, declared_size, scale_to
 from facedet_torch.data.matching import ImageIndex
+from facedet_torch.edited import read_rows
 from facedet_torch.errors import InputError
 from facedet_torch.evaluation.unconstrained.metrics import Scored
 from facedet_torch.files import read_text
@@ -19,7 +20,6 @@ from facedet_torch.rows import Face, Row
 from facedet_torch.structures import PAGE_MARK, Dataset, Detections, Sample
 
 ABOUT = "about.json"  # in a model's folder: its default threshold, and its seconds for each set
-EXPECTED_LINE = '{"path": …, "faces": [{"box": [x1, y1, x2, y2], "score": …}]}'
 
 
 class SavedPage(NamedTuple):
@@ -30,7 +30,7 @@ class SavedPage(NamedTuple):
     found: Detections
 
 
-def read_detections(source: Path, label: str, dataset: Dataset) -> tuple[Scored, int]:
+def read_detections(source: Path, label: str, dataset: Dataset, threshold: float | None = None) -> tuple[Scored, int]:
     """From a JSON Lines or CSV file, or a run's folder of them; also how many images it has no row for."""
     about: Row = {}
     if source.is_dir():
@@ -45,7 +45,8 @@ def read_detections(source: Path, label: str, dataset: Dataset) -> tuple[Scored,
     found = [by_name.get(sample.name, Detections.from_dicts([])) for sample in dataset.samples]
     missing = sum(sample.name not in by_name for sample in dataset.samples)
     seconds = about.get("seconds", {}).get(dataset.name, math.nan)
-    return Scored(label, dataset, found, float(about.get("threshold", "-inf")), seconds), missing
+    threshold = float(about.get("threshold", "-inf")) if threshold is None else threshold
+    return Scored(label, dataset, found, threshold, seconds), missing
 
 
 def _by_sample_name(saved: list[SavedPage], dataset: Dataset) -> dict[str, Detections]:
@@ -75,22 +76,14 @@ def _in_sample_pixels(page: SavedPage, sample: Sample, frames: Frames) -> Detect
 
 
 def _from_lines(path: Path) -> Iterator[SavedPage]:
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        where = f"{path}, line {number}"
-        try:
-            if line.strip():
-                yield _from_row(json.loads(line), where)
-        except (ValueError, KeyError, TypeError, AttributeError, RuntimeError):
-            raise InputError(f"{where}: expected {EXPECTED_LINE}") from None
-
-
-def _from_row(row: Row, where: str) -> SavedPage:
-    found = Detections.from_dicts(row["faces"])
-    if not (found.boxes.isfinite().all() and found.scores.isfinite().all()):
-        raise ValueError("not finite")
-    name, _, marked_page = row["path"].partition(PAGE_MARK)  # a row may give a sample's whole name
-    page = int(marked_page or row.get("page") or 0)
-    return SavedPage(where, name, page, declared_size(row.get("width"), row.get("height")), found)
+    for where, row in read_rows(path):
+        if any(face["score"] is None for face in row["faces"]):
+            raise InputError(f"{where}: a detection has no score")
+        name, _, marked_page = row["path"].partition(PAGE_MARK)  # a row may give a sample's whole name
+        page = int(marked_page) if marked_page.isdecimal() else row["page"]
+        yield SavedPage(
+            where, name, page, declared_size(row["width"], row["height"]), Detections.from_dicts(row["faces"])
+        )
 
 
 def _from_table(path: Path) -> Iterator[SavedPage]:

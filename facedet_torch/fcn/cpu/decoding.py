@@ -7,68 +7,81 @@ import torch
 from numpy import float32, ndarray
 from torch import Tensor
 
-from facedet_torch.fcn.decoding import MIN_VOTER_SCORE, NMS_OVERLAP, OWN_VOTE, Candidates, Tile
-from facedet_torch.fcn.layers import BOX_UNIT, CENTRE, LOG_SIZE, LOGIT, MAX_LOG_SIZE, POINTS
+from facedet_torch.fcn.decoding import MIN_VOTER_SCORE, NMS_OVERLAP, OWN_VOTE, Anchors, Candidates, Hits
+from facedet_torch.fcn.layers import BOX_UNIT, CENTRE, LOG_SIZE, LOGIT, MAX_LOG_SIZE, POINTS, Grid
+from facedet_torch.fcn.pyramid import Tile
 from facedet_torch.jit.compiling import inlined, kernel
 from facedet_torch.jit.nms import nms_sorted
 from facedet_torch.structures import Detections
 
 
-def candidates(predictions: Tensor, tile: Tile) -> Candidates:
-    limits = np.array([*tile.core, *tile.origin, tile.scale, tile.min_logit, tile.min_size, tile.max_size], float32)
-    columns = _candidates(predictions.numpy(), tile.height, tile.width, np.array(tile.strides), limits)
+def hits(predictions: Tensor, grid: Grid, min_logit: float) -> Hits:
+    columns = _hits(predictions.numpy(), grid.height, grid.width, np.array(grid.strides), float32(min_logit))
+    centres, strides, chosen = map(torch.from_numpy, columns)
+    return Hits(Anchors(centres, strides), chosen)
+
+
+def candidates(found: Hits, tile: Tile) -> Candidates:
+    limits = np.array([*tile.core, *tile.origin, tile.scale, tile.min_size, tile.max_size], float32)
+    columns = _candidates(found.cells.centres.numpy(), found.cells.strides.numpy(), found.predictions.numpy(), limits)
     return Candidates(*map(torch.from_numpy, columns))
 
 
-def select(found: Candidates, height: int, width: int, threshold: float, limit: int, images: int) -> list[Detections]:
-    owners, scores = found.images.numpy(), found.scores.numpy()
-    boxes, landmarks = found.boxes.numpy(), found.landmarks.numpy()
+def select(found: Candidates, height: int, width: int, threshold: float, limit: int) -> Detections:
+    scores, boxes, landmarks = found.scores.numpy(), found.boxes.numpy(), found.landmarks.numpy()
     best_first = np.argsort(-scores, kind="stable")
-    selected = []
-    for image in range(images):
-        own = best_first if images == 1 else best_first[owners[best_first] == image]
-        columns = _select(own, scores, boxes, landmarks, height, width, float32(threshold), limit)
-        selected.append(Detections(*map(torch.from_numpy, columns)))
-    return selected
+    columns = _select(best_first, scores, boxes, landmarks, height, width, float32(threshold), limit)
+    return Detections(*map(torch.from_numpy, columns))
 
 
 @kernel
-def _candidates(predictions: ndarray, height: int, width: int, strides: ndarray, limits: ndarray) -> tuple:
-    left, top, right, bottom, origin_x, origin_y, scale, min_logit, min_size, max_size = limits
-    most = 0
-    for image in range(len(predictions)):
-        for cell in range(predictions.shape[1]):
-            most += predictions[image, cell, LOGIT] > min_logit
-    images = np.empty(most, np.int64)
-    scores = np.empty(most, float32)
-    boxes = np.empty((most, 4), float32)
-    landmarks = np.empty((most, 5, 2), float32)
+def _hits(predictions: ndarray, height: int, width: int, map_strides: ndarray, min_logit: float) -> tuple:
+    cells = np.empty(len(predictions), np.int32)
+    count = 0
+    for cell in range(len(predictions)):
+        cells[count] = cell
+        count += predictions[cell, LOGIT] > min_logit
+    centres = np.empty((count, 2), float32)
+    strides = np.empty((count, 1), float32)
+    chosen = np.empty((count, predictions.shape[1]), float32)
+    n = start = 0
+    for stride in map_strides:
+        columns = -(-width // stride)
+        end = start + -(-height // stride) * columns
+        while n < count and cells[n] < end:
+            row, column = divmod(cells[n] - start, columns)
+            centres[n, 0], centres[n, 1] = (column + 0.5) * stride, (row + 0.5) * stride
+            strides[n, 0] = stride
+            for output in range(predictions.shape[1]):
+                chosen[n, output] = predictions[cells[n], output]
+            n += 1
+        start = end
+    return centres, strides, chosen
+
+
+@kernel
+def _candidates(centres: ndarray, strides: ndarray, predictions: ndarray, limits: ndarray) -> tuple:
+    left, top, right, bottom, origin_x, origin_y, scale, min_size, max_size = limits
+    boxes = np.empty((len(centres), 4), float32)
+    scores = np.empty(len(centres), float32)
+    landmarks = np.empty((len(centres), 5, 2), float32)
     n = 0
-    for image in range(len(predictions)):
-        start = 0
-        for stride in strides:
-            columns = -(-width // stride)
-            cells = -(-height // stride) * columns
-            for cell in range(cells):
-                if not predictions[image, start + cell, LOGIT] > min_logit:
-                    continue
-                own = predictions[image, start + cell]
-                x, y = (cell % columns + 0.5) * stride, (cell // columns + 0.5) * stride
-                wide = math.exp(min(own[LOG_SIZE], MAX_LOG_SIZE)) * stride * BOX_UNIT
-                tall = math.exp(min(own[LOG_SIZE + 1], MAX_LOG_SIZE)) * stride * BOX_UNIT
-                if not (left <= x < right and top <= y < bottom and min_size <= max(wide, tall) <= max_size):
-                    continue
-                images[n] = image
-                scores[n] = 1 / (1 + math.exp(-own[LOGIT]))
-                for axis, place, side in ((0, x + origin_x, wide), (1, y + origin_y, tall)):
-                    centre = place + own[CENTRE + axis] * stride
-                    boxes[n, axis] = (centre - side / 2) * scale
-                    boxes[n, 2 + axis] = (centre + side / 2) * scale
-                    for point in range(5):
-                        landmarks[n, point, axis] = (place + own[POINTS + 2 * point + axis] * stride) * scale
-                n += 1
-            start += cells
-    return images[:n], scores[:n], boxes[:n], landmarks[:n]
+    for hit in range(len(centres)):
+        own, stride = predictions[hit], np.float64(strides[hit, 0])
+        x, y = np.float64(centres[hit, 0]), np.float64(centres[hit, 1])
+        wide = math.exp(min(own[LOG_SIZE], MAX_LOG_SIZE)) * stride * BOX_UNIT
+        tall = math.exp(min(own[LOG_SIZE + 1], MAX_LOG_SIZE)) * stride * BOX_UNIT
+        if not (left <= x < right and top <= y < bottom and min_size <= max(wide, tall) <= max_size):
+            continue
+        scores[n] = 1 / (1 + math.exp(-own[LOGIT]))
+        for axis, place, side in ((0, x + origin_x, wide), (1, y + origin_y, tall)):
+            centre = place + own[CENTRE + axis] * stride
+            boxes[n, axis] = (centre - side / 2) * scale
+            boxes[n, 2 + axis] = (centre + side / 2) * scale
+            for point in range(5):
+                landmarks[n, point, axis] = (place + own[POINTS + 2 * point + axis] * stride) * scale
+        n += 1
+    return boxes[:n], scores[:n], landmarks[:n]
 
 
 @kernel

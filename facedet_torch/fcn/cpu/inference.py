@@ -30,8 +30,8 @@ from facedet_torch.fcn.cpu.convolutions import (
     task_scratch,
     winograd_task,
 )
-from facedet_torch.fcn.cpu.pixels import as_planes
-from facedet_torch.fcn.layers import CELL, CONTRAST, IMAGE, OUTPUTS, Layer, last_readers, map_shapes, output_strides
+from facedet_torch.fcn.layers import CELL, CONTRAST, OUTPUTS, Grid, Layer, last_readers, map_strides, output_strides
+from facedet_torch.images.pixels import as_planes
 from facedet_torch.jit.compiling import kernel
 from facedet_torch.jit.simd import fetch_add, peek
 from facedet_torch.jit.threads import together
@@ -65,11 +65,10 @@ def prepare(layers: Sequence[Layer]) -> Plan:
     """Reorder the weights, and give each map a place in the arena that is free while it is needed."""
     table = np.zeros(len(layers), LAYER)
     last_reader = last_readers(layers)
-    strides = {IMAGE: 1}
+    strides = map_strides(layer.spec for layer in layers)
     rooms: list[Room] = []
     weights: list[Tensor] = []
     for n, (spec, weight, bias) in enumerate(layers):
-        strides[n] = spec.step * strides[spec.source]
         size = (CELL // strides[n]) ** 2 * spec.channels
         place = _first_fit(size, [room for room in rooms if room.last_reader >= n])
         rooms.append(Room(place, place + size, last_reader.get(n, n)))
@@ -105,9 +104,10 @@ def _stems(weight: Tensor) -> dict[tuple[int, int], ndarray]:
     return {layout: ordered.flatten().numpy() for layout, ordered in orders.items()}
 
 
-def predict(plan: Plan, pixels: Tensor) -> Tensor:
+def predict(plan: Plan, pixels: Tensor, widths: Tensor | None = None) -> Tensor:
+    assert widths is None, "only a GPU has sheets"
     count, _, height, width = pixels.shape
-    cells = sum(rows * columns for rows, columns in map_shapes(height, width, plan.strides))
+    cells = Grid(height, width, plan.strides).cells
     arena = _arena(2 * MARGIN + plan.floats_a_cell * math.ceil(height / CELL) * math.ceil(width / CELL))
     out = np.empty((count, cells, OUTPUTS), float32)
     threads = min(torch.get_num_threads(), 1 + height * width // PIXELS_A_THREAD)

@@ -11,8 +11,20 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_torch.fcn.layers import (CONTRAST, GREY, IMAGE, OUTPUTS, PATCH, Layer, last_readers, map_shapes, output_strides)
-from facedet_torch.jit.launching import on_device_of
+from facedet_torch.fcn.layers import (
+    CONTRAST,
+    GREY,
+    IMAGE,
+    OUTPUTS,
+    PATCH,
+    Grid,
+    Layer,
+    covering,
+    last_readers,
+    map_strides,
+    output_strides,
+)
+from facedet_torch.jit.launching import launching_on
 
 PIXELS = 128  # that one program computes
 
@@ -22,33 +34,37 @@ def prepare(layers: Sequence[Layer]) -> Sequence[Layer]:
     return [Layer(spec, weight.permute(2, 3, 1, 0).half().contiguous(), bias) for spec, weight, bias in layers]
 
 
-def predict(plan: Sequence[Layer], pixels: Tensor) -> Tensor:
+def predict(plan: Sequence[Layer], pixels: Tensor, widths: Tensor | None = None) -> Tensor:
     count, _, height, width = pixels.shape
-    strides = output_strides(layer.spec for layer in plan)
-    sizes = [rows * columns for rows, columns in map_shapes(height, width, strides)]
+    if widths is None:
+        widths = torch.full((covering(height, PATCH),), width, dtype=torch.int32, device=pixels.device)
+    specs = [layer.spec for layer in plan]
+    strides = map_strides(specs)
+    sizes = [rows * columns for rows, columns in Grid(height, width, output_strides(specs)).shapes]
     predictions = torch.empty(count, sum(sizes), OUTPUTS, device=pixels.device)
-    outputs = dict(enumerate(predictions.split(sizes, 1), len(plan) - len(strides)))
+    outputs = dict(enumerate(predictions.split(sizes, 1), len(plan) - len(sizes)))
     last_reader = last_readers(plan)
     maps = {IMAGE: pixels.expand(-1, 3, -1, -1).permute(0, 2, 3, 1)}
-    with on_device_of(pixels):
+    with launching_on(pixels):
         for n, layer in enumerate(plan):
             spec = layer.spec
             source = maps[spec.source]
-            rows, columns = (math.ceil(side / spec.step) for side in source.shape[1:3])
+            rows, columns = (covering(side, spec.step) for side in source.shape[1:3])
             maps[n] = outputs[n] if n in outputs else layer.weight.new_empty(count, rows, columns, spec.channels)
             grid = triton.cdiv(rows * columns, PIXELS), count
             if spec.source == IMAGE:
-                _launch_stem(grid, layer, source, maps[n])
+                _launch_stem(grid, layer, source, widths, maps[n])
             else:
-                _launch_layer(grid, layer, source, None if spec.coarser is None else maps[spec.coarser], maps[n])
+                coarser = None if spec.coarser is None else maps[spec.coarser]
+                _launch_layer(grid, layer, strides[n], source, coarser, widths, maps[n])
             maps = {index: kept for index, kept in maps.items() if last_reader.get(index, 0) > n}
     return predictions
 
 
-def _launch_stem(grid: tuple[int, int], layer: Layer, pixels: Tensor, out: Tensor) -> None:
+def _launch_stem(grid: tuple[int, int], layer: Layer, pixels: Tensor, widths: Tensor, out: Tensor) -> None:
     _, tall, wide, _ = pixels.shape
     stem_kernel[grid](
-        *(pixels, *pixels.stride(), tall, wide, layer.weight, layer.bias, out),
+        *(pixels, *pixels.stride(), tall, wide, widths, layer.weight, layer.bias, out),
         channels=layer.spec.channels,
         lanes=triton.next_power_of_2(layer.spec.channels),
         patch=PATCH,
@@ -58,12 +74,22 @@ def _launch_stem(grid: tuple[int, int], layer: Layer, pixels: Tensor, out: Tenso
     )
 
 
-def _launch_layer(grid: tuple[int, int], layer: Layer, source: Tensor, coarser: Tensor | None, out: Tensor) -> None:
+def _launch_layer(
+    grid: tuple[int, int],
+    layer: Layer,
+    stride: int,
+    source: Tensor,
+    coarser: Tensor | None,
+    widths: Tensor,
+    out: Tensor,
+) -> None:
     spec = layer.spec
     _, tall, wide, inputs = source.shape
     layer_kernel[grid](
-        *(source, tall, wide, layer.weight, layer.bias, out if coarser is None else coarser, out),
+        *(source, tall, wide, widths, layer.weight, layer.bias, out if coarser is None else coarser, out),
         out_sixteens=out.stride(0) // OUTPUTS,  # an image's pitch, in a form that shows its alignment
+        stride=stride,
+        patch=PATCH,
         inputs=inputs,
         channels=spec.channels,
         lanes=triton.next_power_of_2(spec.channels),
@@ -72,6 +98,7 @@ def _launch_layer(grid: tuple[int, int], layer: Layer, source: Tensor, coarser: 
         step=spec.step,
         merges=coarser is not None,
         relu=spec.relu,
+        outside=-math.inf if spec.is_output else 0.0,
         block=PIXELS,
     )
 
@@ -88,6 +115,7 @@ def stem_kernel(
     channel_pitch: tl.int64,
     tall: tl.tensor,
     wide: tl.tensor,
+    widths: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
     out: tl.tensor,
@@ -111,23 +139,27 @@ def stem_kernel(
         levels = tl.load(at + colour * channel_pitch, (y < tall) & (x < wide), grey).to(tl.float32)
         weights = tl.load(weight + (tap[:, None] * 3 + colour) * channels + lane, lane < channels, 0.0)
         sums = tl.dot(((levels - grey) / contrast).to(tl.float16), weights, sums)
+    on_tile = cell % columns * patch < tl.load(widths + cell // columns, cell < rows * columns, 0)
     tl.store(
         out + (image * rows * columns + cell) * channels + lane,
-        tl.maximum(sums, 0.0),
+        tl.where(on_tile, tl.maximum(sums, 0.0), 0.0),
         (cell < rows * columns) & (lane < channels),
     )
 
 
-@triton.jit(do_not_specialize=["tall", "wide", "out_sixteens"])
+@triton.jit(do_not_specialize=["tall", "wide", "out_sixteens", "stride"])
 def layer_kernel(
     source: tl.tensor,
     tall: tl.tensor,
     wide: tl.tensor,
+    widths: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
     coarser: tl.tensor,
     out: tl.tensor,
     out_sixteens: tl.tensor,
+    stride: tl.tensor,
+    patch: tl.constexpr,
     inputs: tl.constexpr,
     channels: tl.constexpr,
     lanes: tl.constexpr,
@@ -136,6 +168,7 @@ def layer_kernel(
     step: tl.constexpr,
     merges: tl.constexpr,
     relu: tl.constexpr,
+    outside: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     rows = tl.cdiv(tall, step)
@@ -148,7 +181,9 @@ def layer_kernel(
     source += image * tall * wide * inputs
     sums = tl.zeros((block, lanes), tl.float32)
     parts: tl.constexpr = inputs // depth
-    for n in range(side * side * parts):
+    on_tile = x * stride < tl.load(widths + y * (stride // patch), y < rows, 0)
+    is_wanted = tl.max(on_tile.to(tl.int32))  # much of a sheet may be bare
+    for n in range(is_wanted * side * side * parts):
         row = y * step + n // parts // side - (side - 1) // 2
         column = x * step + n // parts % side - (side - 1) // 2
         inside = (row >= 0) & (row < tall) & (column >= 0) & (column < wide)
@@ -159,4 +194,5 @@ def layer_kernel(
     if merges:
         above = (image * tl.cdiv(rows, 2) + y // 2) * tl.cdiv(columns, 2) + x // 2
         sums += tl.load(coarser + above * channels + lane, counts, 0.0)
-    tl.store(out + image * out_sixteens * 16 + cell * channels + lane, tl.maximum(sums, 0.0) if relu else sums, counts)
+    sums = tl.where(on_tile, tl.maximum(sums, 0.0) if relu else sums, outside)
+    tl.store(out + image * out_sixteens * 16 + cell * channels + lane, sums, counts)

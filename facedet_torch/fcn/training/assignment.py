@@ -12,7 +12,7 @@ from torch import Tensor
 
 from facedet_torch.boxes import centres, iou, sides
 from facedet_torch.fcn.decoding import anchors, decode
-from facedet_torch.fcn.layers import LOGIT, map_shapes
+from facedet_torch.fcn.layers import LOGIT, Grid
 from facedet_torch.fcn.training.mosaics import Targets
 
 NEAR = 5  # cells a side, on each map
@@ -43,7 +43,8 @@ class Neighbourhood(NamedTuple):
 class SimOTA:
     def __init__(self, side: int, strides: tuple[int, ...], device: torch.device) -> None:
         """For square crops of this side."""
-        self.anchors = anchors(side, side, strides, device)
+        grid = Grid(side, side, strides)
+        self.anchors = anchors(torch.arange(grid.cells, device=device), grid)
         reach = torch.arange(NEAR, device=device) - NEAR // 2
         self.steps = torch.cartesian_prod(reach, reach).flip(1).repeat(len(strides), 1)  # x and y
 
@@ -52,7 +53,7 @@ class SimOTA:
 
         self.strides = by_map(strides)
         self.finest = strides[0]
-        lengths = [columns for _, columns in map_shapes(side, side, strides)]
+        lengths = [columns for _, columns in grid.shapes]
         self.map_lengths = by_map(lengths)
         self.map_starts = by_map([sum(length**2 for length in lengths[:index]) for index in range(len(lengths))])
         self.min_sizes, self.max_sizes = by_map([SIZE_RANGES[stride] for stride in strides]).T

@@ -5,7 +5,8 @@ from facedet_torch.fcn.training.sampling import is_held_out_scene
 from facedet_torch.images import sample_pixels
 from facedet_torch.structures import Dataset
 
-FALSE_POSITIVE_RATE = 0.04  # of the held-out scenes show a false face at the default threshold
+FALSE_POSITIVE_RATE = 0.015  # of the held-out scenes show a false face at the default threshold
+LEAST_SCENES = 50  # held out
 LOWEST = 0.1
 
 
@@ -15,8 +16,8 @@ def calibrated_threshold(detector: Detector, negatives: Dataset) -> float | None
     Scenes count, not false faces, since one bowl of marbles would otherwise set the threshold for all.
     """
     scenes = [scene for scene in negatives.samples if is_held_out_scene(scene)]
-    allowed = int(FALSE_POSITIVE_RATE * len(scenes))
-    if allowed < 2:
+    if len(scenes) < LEAST_SCENES:
         return None
+    allowed = max(1, int(FALSE_POSITIVE_RATE * len(scenes)))
     best = [max(detector(sample_pixels(scene), LOWEST).scores.tolist(), default=LOWEST) for scene in scenes]
     return sorted(best, reverse=True)[allowed]

@@ -3,9 +3,8 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.ops import distance_box_iou_loss
 
-from facedet_torch.boxes import area
+from facedet_torch.boxes import area, centres, iou
 from facedet_torch.fcn.decoding import decode
 from facedet_torch.fcn.layers import LOGIT
 from facedet_torch.fcn.training.assignment import SimOTA
@@ -31,7 +30,7 @@ def detection_loss(predictions: Tensor, targets: Targets[Tensor], assigner: SimO
     total = weights.sum().clamp(min=1)
 
     score = (quality_focal_loss(flat[:, LOGIT], match.score_targets) * match.is_scored).sum() / total
-    box = (distance_box_iou_loss(boxes, targets.boxes[:, None].expand_as(boxes)) * weights).sum() / total
+    box = (distance_iou_loss(boxes, targets.boxes[:, None]) * weights).sum() / total
     points = _landmark_loss(landmarks, targets, weights)
     return torch.stack([SCORE_WEIGHT * score, BOX_WEIGHT * box, LANDMARK_WEIGHT * points])
 
@@ -40,6 +39,16 @@ def quality_focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """Trains a score towards its box's overlap (Li et al., 2020)."""
     logits = logits / SHARPNESS
     return F.binary_cross_entropy_with_logits(logits, targets, reduction="none") * (logits.sigmoid() - targets).square()
+
+
+def distance_iou_loss(boxes: Tensor, truth: Tensor) -> Tensor:
+    """1 - IoU + (the centres' distance over the enclosing box's diagonal)² (Zheng et al., 2020).
+
+    torchvision's selects by a mask, which makes the host wait for a GPU.
+    """
+    enclosing = torch.maximum(boxes[..., 2:], truth[..., 2:]) - torch.minimum(boxes[..., :2], truth[..., :2])
+    distances = (centres(boxes) - centres(truth)).square().sum(-1)
+    return 1 - iou(boxes, truth) + distances / (enclosing.square().sum(-1) + 1e-7)
 
 
 def _landmark_loss(landmarks: Tensor, targets: Targets[Tensor], weights: Tensor) -> Tensor:

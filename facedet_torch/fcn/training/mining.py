@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from facedet_torch.fcn.detector import FCN, HANDOVER_MAX
+from facedet_torch.fcn.detector import FCN
 from facedet_torch.fcn.network import Network
+from facedet_torch.fcn.pyramid import HANDOVER_MAX
 from facedet_torch.fcn.training.pool import Decoys, Pool
 
 SEARCHED = 800  # pictures at a time, so that each search is quick and brings new cases

@@ -104,7 +104,7 @@ class Pool:
             words[self.starts[index] : self.starts[index + 1], :3] = pixels.permute(1, 2, 0).flatten(0, 1)
 
     def set_decoys(self, decoys: Decoys) -> None:
-        """They are numbered after the labelled faces, so a view can be about one, but no picture counts it as its own."""
+        """They are numbered after the labelled faces, so a view can be about one that no picture owns."""
         self.decoys = decoys
         count = len(decoys.boxes)
         unlabelled = Faces(decoys.boxes, np.full((count, 5, 2), np.nan, np.float32), np.zeros(count, bool))

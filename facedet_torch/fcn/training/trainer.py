@@ -15,6 +15,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from facedet_torch.checkpoints import Checkpoint
+from facedet_torch.devices import memory_budget, within_memory
 from facedet_torch.errors import InputError
 from facedet_torch.fcn.network import Network
 from facedet_torch.fcn.training import render, render_cpu
@@ -27,16 +28,18 @@ from facedet_torch.fcn.training.mosaics import Mosaics, Targets, draw_mosaics
 from facedet_torch.fcn.training.muon import Muon
 from facedet_torch.fcn.training.patterns import pattern_samples
 from facedet_torch.fcn.training.pool import Decoys, Pool
-from facedet_torch.fcn.training.sampling import training_parts
+from facedet_torch.fcn.training.sampling import Part, training_parts
 from facedet_torch.fcn.training.winograd import Winograd
+from facedet_torch.jit import compiler_for
 from facedet_torch.settings import Count, Share, between
-from facedet_torch.structures import Dataset
+from facedet_torch.structures import Dataset, Sample
 
 WARM_UP = 0.02  # of the run
 DECAY = 0.7  # its last share, in which the rate falls to zero; that settles the weights as averaging them would
 MAX_GRADIENT_NORM = 10
 LOG_STEPS = 25
 SAVE_SECONDS = 30
+LEAST_POOL = 2**27  # bytes; fewer pictures at a time would be learned by heart
 TURN_STEPS = 2000  # then decoys are mined anew, and a set that does not fit in memory moves on to its next part
 BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
@@ -95,6 +98,7 @@ class Trainer:
         self.use_bfloat16 = _has_bfloat16(self.device)
         self.optimizers = self._optimizers()
         self.decoys = Decoys.none()  # of this turn
+        self.part_count: int | None = None
         self.anchor = Anchor(self.network)  # before a checkpoint is loaded
         self.replay: Pool | None = None
         self.assigner = SimOTA(self.settings.crop, self.network.strides, self.device)
@@ -102,30 +106,55 @@ class Trainer:
         self.convolve = Winograd.apply if on_cpu and not self.use_bfloat16 else None
         self.render = render_cpu.render if on_cpu else render.render
         self.forward: Callable[..., Tensor] = self.network
-        if self.settings.compile and self.device.type == "cuda":
+        self.is_compiled = self.settings.compile and compiler_for("auto", self.device) == "triton"
+        if self.is_compiled:
             self.render = torch.compile(self.render, dynamic=False)
             self.forward = torch.compile(self.network, dynamic=False)
 
     def train(self, labelled: Sequence[Dataset], negatives: Dataset | None, ordinary: Sequence[Dataset] = ()) -> None:
         """`ordinary` are the pictures for replay. Their labels only say where to look."""
-        if ordinary and self.settings.replay:
-            self.replay = Pool(*training_parts(ordinary, None, 0, self.settings.memory_gb)[0], self.device)
-        patterns = pattern_samples(self.settings.patterns, self.seed)
-        parts = training_parts(labelled, negatives, self.settings.held_out, self.settings.memory_gb, patterns)
         self._resume()
         self.network.train(not self.settings.freeze_norms)
+        work = partial(self._train, labelled, negatives, ordinary, pattern_samples(self.settings.patterns, self.seed))
+        try:
+            within_memory(work, self.device, math.inf, int(self.settings.memory_gb * 2**30), LEAST_POOL)
+        except torch.OutOfMemoryError as error:
+            raise InputError(f"{self.device} is out of memory; lower model.training.batch or .crop") from error
+        self.network.eval()
+
+    def _train(
+        self,
+        labelled: Sequence[Dataset],
+        negatives: Dataset | None,
+        ordinary: Sequence[Dataset],
+        patterns: list[Sample],
+    ) -> None:
+        """From the present step on, with as many pictures at a time as the memory allows."""
+        memory_gb = memory_budget() / 2**30
+        self.replay = None
+        if ordinary and self.settings.replay:
+            self.replay = self._pool(training_parts(ordinary, None, 0, memory_gb / 4)[0])
+        parts = training_parts(labelled, negatives, self.settings.held_out, memory_gb, patterns)
+        if self.part_count not in (len(parts), None):  # decoys are numbered within their part
+            self.decoys = Decoys.none()
+        self.part_count = len(parts)
         pool = None
         with tqdm(total=1000, desc="fcn", disable=None, bar_format=BAR) as bar:
             while self.progress < 1:
                 turn = self.step // TURN_STEPS
                 if pool is None or len(parts) > 1:
                     del pool  # only one part fits in memory
-                    pool = Pool(*parts[turn % len(parts)], self.device)
+                    pool = self._pool(parts[turn % len(parts)])
                 if self.step and self.step % TURN_STEPS == 0:
                     self.decoys = mine(self.network, pool, np.random.default_rng([self.seed, self.step]))
                 pool.set_decoys(self.decoys)
                 self._run(pool, (turn + 1) * TURN_STEPS, bar)
-        self.network.eval()
+
+    def _pool(self, part: Part) -> Pool:
+        pool = Pool(*part, self.device)
+        if self.is_compiled:  # or each part's length would need a `render` of its own
+            torch._dynamo.mark_dynamic(pool.pixels, 0)
+        return pool
 
     @property
     def progress(self) -> float:
@@ -199,6 +228,7 @@ class Trainer:
         return losses if earlier is None else losses + distillation_loss(predictions, earlier, own)
 
     def _learn(self, drawn: list[tuple[Pool, Batch]]) -> Tensor:
+        self.network.zero_grad()
         losses = self._losses(drawn)
         losses.sum().backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
@@ -206,7 +236,6 @@ class Trainer:
         for optimizer in self.optimizers:
             optimizer.param_groups[0]["lr"] = self.settings.learning_rate * schedule
             optimizer.step()
-            optimizer.zero_grad()
         if self.settings.anchor:
             self.anchor.pull(self.settings.anchor * schedule)
         return losses.detach()
@@ -225,7 +254,8 @@ class Trainer:
         for number, optimizer in enumerate(self.optimizers):
             for index, state in optimizer.state_dict()["state"].items():
                 tensors |= {f"{number}/{index}/{name}": tensor for name, tensor in state.items()}
-        self.checkpoint.save(tensors, {"step": self.step, "seconds": self.seconds, "history": self.history})
+        progress = {"step": self.step, "seconds": self.seconds, "history": self.history, "parts": self.part_count}
+        self.checkpoint.save(tensors, progress)
 
     def _resume(self) -> None:
         if not (saved := self.checkpoint.load()):
@@ -233,6 +263,7 @@ class Trainer:
         self.step = saved.progress["step"]
         self.seconds = saved.progress["seconds"]
         self.history = saved.progress["history"]
+        self.part_count = saved.progress.get("parts")
         if "decoys/boxes" in saved.tensors:  # a checkpoint of 0.1.0 has none
             self.decoys = Decoys(*(saved.tensors[f"decoys/{name}"].numpy() for name in Decoys._fields))
         self.network.load_state_dict({name: saved.tensors[f"network/{name}"] for name in self.network.state_dict()})

@@ -20,7 +20,9 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
         orientation = _orientation(image)
         wide, tall = image.info.get("pixel_aspect_ratio", (1, 1))
         aspect = orientation.upright_aspect(pixel_aspect(tall, wide))
-        yield Picture(orientation.upright_size(image.size), partial(_decode, image, orientation), aspect)
+        yield Picture(
+            orientation.upright_size(image.size), partial(_decode, image, orientation), aspect, _tagged(image)
+        )
 
 
 def _orientation(image: Any) -> Orientation:
@@ -28,6 +30,10 @@ def _orientation(image: Any) -> Orientation:
     steps = image._c_image.transformations
     if any(kind == "imir" or (kind == "irot" and values[0]) for kind, *values in steps):
         return Orientation()
+    return _tagged(image)
+
+
+def _tagged(image: Any) -> Orientation:
     described = Image.Image()
     described.info = {key: image.info[key] for key in ("exif", "xmp") if image.info.get(key)}
     return pillow.orientation_of(described)

@@ -36,7 +36,9 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
     scan_start = file.tell()
     orientation = pillow.orientation_of(header)
     aspect = orientation.upright_aspect(pillow.aspect_of(header))
-    yield Picture(orientation.upright_size(header.size), partial(_decode, file, header, scan_start), aspect)
+    yield Picture(
+        orientation.upright_size(header.size), partial(_decode, file, header, scan_start), aspect, orientation
+    )
 
 
 def _decode(file: BinaryIO, header: JpegImageFile, scan_start: int, reduction: int) -> ndarray:

@@ -10,7 +10,7 @@ from numpy import ndarray
 from facedet_torch.errors import InputError
 from facedet_torch.images.depth import to_eight_bits
 from facedet_torch.images.formats import Picture, contents
-from facedet_torch.images.geometry import Size, check_size
+from facedet_torch.images.geometry import Orientation, Size, check_size
 
 CODESTREAM = b"\xff\x0a"
 RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))  # width to height, as a header may name them
@@ -19,8 +19,8 @@ SIDE_BITS = (9, 13, 18, 30)
 
 def pictures(file: BinaryIO) -> Iterator[Picture]:
     data = contents(file)
-    size, is_plain = _read_header(_codestream(data))
-    if is_plain:
+    size, tagged = _read_header(_codestream(data))
+    if tagged is None:
         yield Picture(size, lambda _reduction: to_eight_bits(_decode(data)))
         return
     # It may be turned or animated, which the library tells only by decoding.
@@ -28,7 +28,7 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
     levels = _decode(data)
     is_animated = levels.ndim == 4 or (levels.ndim == 3 and levels.shape[1:] in (size, size[::-1]))
     for frame in levels if is_animated else [levels]:
-        yield Picture((frame.shape[1], frame.shape[0]), partial(_convert, frame))
+        yield Picture((frame.shape[1], frame.shape[0]), partial(_convert, frame), 1, tagged)
 
 
 def _decode(data: bytes) -> ndarray:
@@ -55,8 +55,8 @@ def _codestream(data: bytes) -> bytes:
     return data[start + 2 : start + 18]
 
 
-def _read_header(head: bytes) -> tuple[Size, bool]:
-    """The stored size, and whether the picture has no orientation, animation or other extra field."""
+def _read_header(head: bytes) -> tuple[Size, Orientation | None]:
+    """The stored size, and the orientation; None if the picture has none, nor an animation or other extra field."""
     bits = int.from_bytes(head, "little")
 
     def take(count: int) -> int:
@@ -75,4 +75,4 @@ def _read_header(head: bytes) -> tuple[Size, bool]:
     else:
         width = side()
     all_default = take(1)
-    return (width, height), bool(all_default or not take(1))
+    return (width, height), None if all_default or not take(1) else Orientation.from_tag(take(3) + 1)

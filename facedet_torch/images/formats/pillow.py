@@ -1,7 +1,6 @@
 """GIF, WebP, AVIF, BMP, PGM/PPM, JPEG 2000 and animated PNG, whose structure Pillow reads; and Pillow's own images."""
 
 import itertools
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -15,6 +14,7 @@ from facedet_torch.errors import InputError
 from facedet_torch.images.depth import bands, to_eight_bits
 from facedet_torch.images.formats import DamagedError, Picture, contents
 from facedet_torch.images.geometry import ORIENTATION_TAG, Orientation, check_size, pixel_aspect
+from facedet_torch.overrides import Overrides
 
 FORMATS = ("GIF", "WEBP", "AVIF", "BMP", "PPM", "JPEG2000", "PNG", "TIFF")  # none of which runs a program
 PHOTOMETRIC_TAG = 262
@@ -32,7 +32,7 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
             return
         orientation = orientation_of(image)
         aspect = orientation.upright_aspect(aspect_of(image))
-        yield Picture(orientation.upright_size(image.size), partial(_decode, image, file), aspect)
+        yield Picture(orientation.upright_size(image.size), partial(_decode, image, file), aspect, orientation)
 
 
 def open_image(file: BinaryIO) -> ImageFile.ImageFile:
@@ -134,27 +134,5 @@ def _load(image: Image.Image) -> None:
     image.load()
 
 
-class _LiftedLimits:
-    """Lifts Pillow's process-wide limits, of 179 megapixels and 1 MB of XMP, while any thread is in our reader."""
-
-    OURS = None, 2**26
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.readers = 0
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.readers:
-                self.theirs = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK
-                Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = self.OURS
-            self.readers += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self.lock:
-            self.readers -= 1
-            if not self.readers:
-                Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = self.theirs
-
-
-lifted_limits = _LiftedLimits()
+# Pillow's own limits are 179 megapixels, and 1 MB of XMP.
+lifted_limits = Overrides((Image, "MAX_IMAGE_PIXELS", None), (PngImagePlugin, "MAX_TEXT_CHUNK", 2**26))

@@ -32,7 +32,7 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
     aspect = pixel_aspect(*struct.unpack_from(">II", chunks.get(b"pHYs", b"").ljust(8, b"\0")))
     orientation = _orientation(file, chunks)
     decode = partial(_decode, file, orientation)
-    yield Picture(orientation.upright_size((width, height)), decode, orientation.upright_aspect(aspect))
+    yield Picture(orientation.upright_size((width, height)), decode, orientation.upright_aspect(aspect), orientation)
 
 
 def _chunks(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:

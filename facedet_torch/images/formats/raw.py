@@ -8,9 +8,10 @@ from numpy import ndarray
 
 from facedet_torch.errors import InputError, require
 from facedet_torch.images.formats import Picture
+from facedet_torch.images.geometry import Orientation
 
 SRGB_CURVE = 2.4, 12.92  # its power, and its slope at black
-TRANSPOSED = 4  # the bit of LibRaw's `flip`
+MIRRORED, FLIPPED, TRANSPOSED = 1, 2, 4  # the bits of LibRaw's `flip`, which mirrors and flips before it transposes
 
 
 def pictures(file: BinaryIO) -> Iterator[Picture]:
@@ -19,10 +20,15 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
     try:
         with rawpy.imread(file) as sensor:
             sizes = sensor.sizes
-            size = (sizes.height, sizes.width) if sizes.flip & TRANSPOSED else (sizes.width, sizes.height)
-            yield Picture(size, partial(_develop, rawpy, sensor))
+            tagged = _orientation(sizes.flip)
+            yield Picture(tagged.upright_size((sizes.width, sizes.height)), partial(_develop, rawpy, sensor), 1, tagged)
     except rawpy.LibRawError as error:
         raise _explained(error) from error
+
+
+def _orientation(flip: int) -> Orientation:
+    mirrored, flipped = bool(flip & MIRRORED), bool(flip & FLIPPED)
+    return Orientation(True, mirrored, flipped) if flip & TRANSPOSED else Orientation(False, flipped, mirrored)
 
 
 def _develop(rawpy: Any, sensor: Any, reduction: int) -> ndarray:

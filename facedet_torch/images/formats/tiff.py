@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import cache, partial
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -43,19 +44,20 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
     with ExitStack() as stack:
         # Microscopes' conventions would turn pages into bare frames.
         tiff = stack.enter_context(tifffile.TiffFile(file, is_lsm=False, is_ndpi=False, is_scanimage=False))
-        if tiff.pages and _is_camera_raw(tiff.pages.first, Path(file.name)):
+        if tiff.pages and _is_camera_raw(tiff.pages.first, Path(getattr(file, "name", ""))):
             yield from raw.pictures(file)
             return
 
         @cache
         def second_reader() -> ImageFile.ImageFile:
-            return pillow.open_image(stack.enter_context(Path(file.name).open("rb")))
+            twin = BytesIO(file.getvalue()) if isinstance(file, BytesIO) else Path(file.name).open("rb")  # noqa: SIM115
+            return pillow.open_image(stack.enter_context(twin))
 
         for page in _full_pages(tiff):
             orientation = Orientation.from_tag(page.tags.valueof(ORIENTATION_TAG))
             size = orientation.upright_size((page.imagewidth, page.imagelength))
             decode = partial(_decode, page, orientation) if _is_plain(page) else partial(_convert, page, second_reader)
-            yield Picture(size, decode, orientation.upright_aspect(_aspect(page)))
+            yield Picture(size, decode, orientation.upright_aspect(_aspect(page)), orientation)
         _check_last_link(tiff)
 
 

@@ -1,5 +1,6 @@
 """Video frames, by FFmpeg. It gets whatever no other format claims, and finds the container by the content."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO
@@ -32,10 +33,12 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
             return
         shape = stream.sample_aspect_ratio or 1
         aspect = pixel_aspect(shape.denominator, shape.numerator)
+        start = (container.start_time or 0) / av.time_base  # a player's clock starts here; a broadcast's anywhere
         for frame in _frames(av, container, stream):
+            time = math.nan if frame.time is None else frame.time - start
             orientation = _orientation(frame)
             size = orientation.upright_size((frame.width, frame.height))
-            yield Picture(size, partial(_convert, frame, orientation), orientation.upright_aspect(aspect))
+            yield Picture(size, partial(_convert, frame, orientation), orientation.upright_aspect(aspect), time=time)
 
 
 def _frames(av: Any, container: Any, stream: Any) -> Iterator[Any]:

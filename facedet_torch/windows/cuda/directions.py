@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_torch.jit.launching import on_device_of
+from facedet_torch.jit.launching import launching_on
 from facedet_torch.windows.filters import CELL, first_block
 
 RANDOM_COST = tl.constexpr(2 / math.pi)
@@ -16,7 +16,7 @@ def direction_distance(windows: Tensor, cells: Tensor, strokes: Tensor, blocks: 
     out = strokes.new_empty(len(windows))
     size = windows.shape[1]
     corners = (first_block(blocks) + (cells - 1) * CELL).int()
-    with on_device_of(windows):
+    with launching_on(windows):
         direction_kernel[(len(windows),)](
             *(windows.contiguous(), corners.contiguous(), strokes.contiguous(), out, len(cells), contrast),
             *(size, blocks, triton.next_power_of_2(len(cells))),

@@ -4,13 +4,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_torch.jit.launching import on_device_of
+from facedet_torch.devices import send
+from facedet_torch.jit.launching import launching_on
 from facedet_torch.windows.pyramid import SUBPIXELS
 
 
 def resample(image: Tensor, table: Tensor, spans: Tensor, canvas: Tensor) -> None:
     grid = (triton.cdiv(canvas.shape[0], 4) * triton.cdiv(canvas.shape[1], 32), len(table))
-    with on_device_of(canvas):
+    table, spans = send(table, canvas.device), send(spans, canvas.device)
+    with launching_on(canvas):
         resample_kernel[grid](image, image.shape[1], table, spans, canvas, canvas.shape[1], SUBPIXELS)
 
 

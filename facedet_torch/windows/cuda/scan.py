@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_torch.jit.launching import on_device_of
+from facedet_torch.jit.launching import launching_on
 
 WINDOWS_A_PROGRAM = 8
 MOST_WEIGHTS = 8  # past this many, a matrix product of whole windows is faster
@@ -40,7 +40,7 @@ def _scan(
     columns: int = 0,
 ) -> Tensor:
     lanes = triton.next_power_of_2(size * size)
-    with on_device_of(canvas):
+    with launching_on(canvas):
         scan_kernel[(triton.cdiv(len(corners), WINDOWS_A_PROGRAM),)](
             *(canvas, canvas.shape[1], corners.contiguous(), len(corners), weights.contiguous(), out),
             *(mode, columns, size, lanes, plane, equalize, WINDOWS_A_PROGRAM),
