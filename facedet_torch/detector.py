@@ -154,7 +154,7 @@ def move_faces(found: list[Detections], device: torch.device) -> list[Detections
     columns, layout = tree_flatten(found)
     flat = send(torch.cat([column.flatten() for column in columns]), device)
     parts = flat.split([column.numel() for column in columns])
-    moved: list[Detections] = tree_unflatten(map(Tensor.view_as, parts, columns), layout)
+    moved: list[Detections] = tree_unflatten(map(Tensor.view, parts, (column.shape for column in columns)), layout)
     return moved
 
 

@@ -21,6 +21,9 @@ class InputError(ValueError):
     def __str__(self) -> str:
         return shortened(super().__str__(), LONGEST_MESSAGE)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
 
 class UnreadableError(InputError):
     def __init__(self, path: object, cause: str) -> None:

@@ -55,7 +55,8 @@ def export(arguments: argparse.Namespace) -> int:
     ):
         exports = Exports(journal, outputs, source.files)
         exports.check()
-        unexported = command.report(exports.write(arguments.workers or _cores()))
+        folders = [os.path.realpath(arguments.images)] if arguments.images else []
+        unexported = command.report(exports.write(arguments.workers or _cores(), folders))
         totals = journal.totals()
     print(f"Exported {command.describe_totals(totals)}; {time.monotonic() - start:.1f} s.{unexported}")
     return int(bool(unexported.failed))

@@ -15,6 +15,7 @@ import facedet_torch as fd
 from facedet_torch import classifiers
 from facedet_torch.checkpoints import Checkpoint
 from facedet_torch.data.demo import ROOT
+from facedet_torch.settings import FCN_NAMES
 
 pytest.importorskip("hydra")
 
@@ -79,7 +80,7 @@ def test_every_classifier_has_a_yaml_that_builds():
     from facedet_torch.classifiers.training.bootstrap import Bootstrap
     from facedet_torch.config import model_settings
 
-    models = [model for name, model in model_settings().items() if name != "fcn"]
+    models = [model for name, model in model_settings().items() if name not in FCN_NAMES]
     assert [Bootstrap.of(model, torch.device("cpu"), 0).classifier.name for model in models] == classifiers.names()
 
 

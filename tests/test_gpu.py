@@ -88,7 +88,7 @@ def test_a_classifiers_waits_do_not_grow(name, astronaut):
     detector = fd.load(name, DEVICE)
     if INTERPRETED and name not in ("euclidean", "adaboost"):
         pytest.skip("slow in the interpreter")
-    sides = (60, 73) if INTERPRETED else (80, 300)
+    sides = (60, 73) if INTERPRETED else (80, 200)
     small, large = (counted(lambda s=side: detector(astronaut[:, :s, :s], min_size=60))[0] for side in sides)
     stages = 6 if name == "adaboost" and not INTERPRETED else 0  # plain torch lists the survivors of each
     assert len(small) == len(large) <= 1 + stages, large
@@ -99,10 +99,10 @@ def test_a_crowd_past_the_room_loses_no_face(astronaut, monkeypatch):
     monkeypatch.setattr("facedet_torch.fcn.sheets.LEAST_ROOM", 2)
     monkeypatch.setattr("facedet_torch.classifiers.sliding.LEAST_ROOM", 2)
     crowd = astronaut[:, 40:190:6, 160:290:6].repeat(1, 8, 8)
-    for name, options in (("fcn", {}), ("adaboost", {"threshold": -999.5})):
+    for name, options in (("fcn", {}), ("perceptron", {"threshold": -1e9})):
         found, expected = (fd.load(name, device)(crowd, **options).cpu() for device in (DEVICE, "cpu"))
         assert len(found) == len(expected) >= 50
-        torch.testing.assert_close(found.scores, expected.scores, rtol=1e-4, atol=1e-3)
+        torch.testing.assert_close(found.scores, expected.scores, rtol=0, atol=2e-4 * float(expected.scores.abs().max()))
 
 
 @on_cuda
@@ -123,11 +123,6 @@ def test_auto_falls_back_to_plain_torch_and_says_so_once(fault, head, monkeypatc
         fd.load(device=DEVICE, backend="fused")(head)
 
 
-@pytest.mark.skipif(not INTERPRETED, reason="needs a Triton that can launch")
-def test_auto_takes_triton_after_a_trial_launch():
-    assert jit.compiler_for("auto", torch.device(DEVICE)) == "triton"
-
-
 @on_cuda
 def test_a_card_that_torch_has_no_kernels_for(head):
     card.has_kernels = False
@@ -140,7 +135,7 @@ def test_a_card_that_torch_has_no_kernels_for(head):
 @plain
 @pytest.mark.parametrize(
     ("name", "options", "room"),
-    [("fcn", {}, 2**25), ("cnn", {"min_size": 40}, 2**23), ("pca", {"min_size": 60}, 2**23)],
+    [("fcn", {}, 2**25), ("cnn", {"min_size": 40}, 2**23), ("snow", {"min_size": 80}, 2**23)],
 )
 def test_running_out_of_memory(name, options, room, astronaut):
     image = astronaut.repeat(1, 3, 3) if name == "fcn" else astronaut

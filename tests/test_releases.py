@@ -38,11 +38,19 @@ def test_a_finished_job_keeps_its_rows_and_exports(command):
     assert status == 0 and "5 done earlier" in printed
     assert rows() == [row for row in before if not row["path"].endswith(".xmp")]
     after = snapshot("crops") | snapshot("sheet/thumbnails")
-    assert {name for name in pictures.keys() | after.keys() if pictures.get(name) != after.get(name)} <= {
-        Path(".facedet")
-    }
+    assert {name for name in pictures if pictures[name] != after.get(name)} <= {Path(".facedet")}
+    assert all(name.stem.endswith(("-weakest", "-view")) for name in after.keys() - pictures.keys())
     os.utime("scans/0.jpg", (1, 1))
-    assert command(*JOB, *EXPORTS)[0] == 0 and len(snapshot("crops") | snapshot("sheet/thumbnails")) == len(pictures)
+    assert command(*JOB, *EXPORTS)[0] == 0
+    again = snapshot("crops") | snapshot("sheet/thumbnails")
+    assert len(after.keys() - again.keys()) == 4 and len(again) == len(after) - 1  # with the sheet's former thumbnail
+
+
+def test_an_edited_job_of_format_1_is_exported(command):
+    Path("faces.jsonl").write_text("".join(Path("faces.jsonl").read_text().splitlines(True)[:2]))
+    state = Path("faces.jsonl.state").read_bytes()
+    assert command("export", "faces.jsonl", "--crops", "new")[0] == 0 and len(list(Path("new").rglob("*.jpg"))) == 2
+    assert Path("faces.jsonl.state").read_bytes() == state
 
 
 @pytest.mark.parametrize("kept", [0.3, 0.9])

@@ -69,7 +69,7 @@ def _columns(result: Any) -> tuple[Any, ...]:
 
 def _as_detections(boxes: Any, scores: Any, landmarks: Any = None) -> Detections:
     def tensor(values: Any) -> Tensor:
-        return torch.from_numpy(np.array(values.float().cpu() if isinstance(values, Tensor) else values, np.float32))
+        return values.float().cpu() if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float32))
 
     count = len(scores := tensor(scores).flatten())
     points = None if landmarks is None else tensor(landmarks).reshape(count, 5, 2)

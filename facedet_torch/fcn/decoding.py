@@ -118,15 +118,18 @@ def merged(fine: Candidates, coarse: Candidates, fine_scale: float) -> Candidate
 
 def select(found: Candidates, height: int, width: int, threshold: float, limit: int) -> Detections:
     """An image's faces: clipped to it, best first, and each merged with the candidates that overlap it."""
-    x, y = found.boxes[:, 0::2].clamp(0, width), found.boxes[:, 1::2].clamp(0, height)
-    found = replace(found, boxes=torch.stack([x, y], 2).flatten(1))
+    found = replace(found, boxes=_clipped(found.boxes, height, width))
     found = found[sides(found.boxes).amin(1) > 0]
     found = found[found.scores.argsort(descending=True, stable=True)]
     faces = found[found.scores > threshold]
     faces = faces[nms(faces.boxes, NMS_OVERLAP, limit)]
     voters = found[found.scores > MIN_VOTER_SCORE]
     faces = Candidates.cat([_voted(faces[piece], voters) for piece in pieces(faces.count, PAIRS // (voters.count + 1))])
-    return Detections(faces.boxes, faces.scores, faces.landmarks)
+    return Detections(_clipped(faces.boxes, height, width), faces.scores, faces.landmarks)  # a mean may round outwards
+
+
+def _clipped(boxes: Tensor, height: int, width: int) -> Tensor:
+    return torch.stack([boxes[:, 0::2].clamp(0, width), boxes[:, 1::2].clamp(0, height)], 2).flatten(1)
 
 
 def _voted(faces: Candidates, voters: Candidates) -> Candidates:

@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from facedet_torch.devices import full_precision
+from facedet_torch.devices import full_precision, memory_budget
 from facedet_torch.fcn.decoding import candidates, hits, select
 from facedet_torch.fcn.layers import CONTRAST, GREY, PATCH, Layer, LayerSpec, covering, map_strides
 from facedet_torch.tracing import pieces
 
 __all__ = ["candidates", "downsample", "hits", "predict", "prepare", "select"]
 
-BAND = 2**24  # values that are held as floats at a time
+BYTES_A_VALUE = 128  # of the budget, for each that is held as a float at a time
 
 
 def prepare(layers: Sequence[Layer]) -> Sequence[Layer]:
@@ -55,7 +55,7 @@ def downsample(pixels: Tensor, factor: float = PATCH) -> Tensor:
             starts = (torch.arange(int(pixels.shape[axis] / factor), device=pixels.device) * factor).long()
             pixels = pixels.index_select(axis, (starts[:, None] + torch.arange(window, device=pixels.device)).flatten())
     count, channels, height, width = pixels.shape
-    rows_at_a_time = (BAND // (count * channels * width * window) + 1) * window
+    rows_at_a_time = (memory_budget() // BYTES_A_VALUE // (count * channels * width * window) + 1) * window
     bands = (pixels[:, :, piece] for piece in pieces(height // window * window, rows_at_a_time))
     return torch.cat([(F.avg_pool2d(band.float(), window) + 0.5).to(torch.uint8) for band in bands], 2)
 

@@ -11,9 +11,15 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
 I32 = ir.IntType(32)
+
+
+def register_floats() -> int:
+    """How many float32 one vector register holds, on the processor that Numba compiles for."""
+    return 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
 
 
 class Vector(types.Type):
@@ -106,6 +112,11 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 def splat(_: Any, scalar: Any, like: Any) -> Any:
     result = Vector(types.unliteral(scalar), _lanes(like))
     return result(scalar, like), lambda c, builder, _, values: _as_vector(c, builder, values[0], scalar, result)
+
+
+@intrinsic
+def lanes_of(_: Any, vector: Any) -> Any:
+    return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)
 
 
 @intrinsic

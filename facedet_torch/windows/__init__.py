@@ -162,8 +162,8 @@ class Windows:
         step = self.size // STEPS
         side = self.size + 2 * self.halo
         height, pitch = self.canvas.shape
-        pixels = reference.BAND if self.canvas.is_cpu else memory_budget() // MAP_BYTES
-        rows = step * max(8 * side // step, pixels // (pitch * step))
+        pixels = max(reference.BAND, 8 * side * pitch) if self.canvas.is_cpu else memory_budget() // MAP_BYTES
+        rows = step * max(1, pixels // (pitch * step))
         bands = [self.canvas[top : top + rows + side - step] for top in range(0, height - side + 1, rows)]
         *parts, last = (function(band[None, None].float())[0].permute(1, 2, 0) for band in bands)
         return torch.cat([*(part[: rows // step] for part in parts), last]) if parts else last.contiguous()

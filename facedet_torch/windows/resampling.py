@@ -6,21 +6,22 @@ import torch.nn.functional as F
 from numpy import ndarray
 from torch import Tensor
 
-from facedet_torch.devices import send
+from facedet_torch.devices import memory_budget, send
 from facedet_torch.tracing import pieces
 from facedet_torch.windows.pyramid import SUBPIXELS
 
-BAND = 2**21  # of the image's pixels at a time
+BYTES_A_PIXEL = 1024  # of the budget, for each of the image's that is summed at a time
 EXACT_TAPS = 256  # rows whose weighted levels add up to less than 2²⁴, which float32 holds exactly
 
 
 def resample(image: Tensor, table: Tensor, spans: Tensor, canvas: Tensor) -> None:
     """Fill each patch of the canvas with area means of the grey image, rounded half up. The tables are on the host."""
+    band = memory_budget() // BYTES_A_PIXEL
     for top, left, height, width, first_row, first_column in table.tolist():
         source, across = _covered(image, spans.numpy()[first_column : first_column + width], 1)
         down = spans.numpy()[first_row : first_row + height]
         patch = canvas[top : top + height, left : left + width]
-        for piece in pieces(height, BAND * SUBPIXELS // (source.shape[1] * int(np.diff(down).max()))):
+        for piece in pieces(height, band * SUBPIXELS // (source.shape[1] * int(np.diff(down).max()))):
             sums = _sum_across(_sum_down(*_covered(source, down[piece], 0)), across)
             tall, wide = (send(torch.from_numpy(np.diff(own)), image.device) for own in (down[piece], across))
             areas = tall * wide.T

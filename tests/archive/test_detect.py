@@ -14,11 +14,10 @@ import numpy as np
 import pytest
 import torch
 from jobs import CASCADE, rows
-from PIL import Image, ImageDraw
+from PIL import Image
 
 import facedet_torch as fd
 from facedet_torch.archive.exporters import sheet
-from facedet_torch.archive.exporters.crops import UPRIGHT, aligned_crop
 from facedet_torch.archive.journal import Journal
 from facedet_torch.boxes import iou
 from facedet_torch.data import open_dataset
@@ -37,7 +36,7 @@ def test_every_form_gives_the_same_face(command, saved_forms, portrait, device):
     )
     for path, (_, page) in saved_forms.items():
         row = found.pop((str(path), page))
-        assert list(row) == ["path", "page", "width", "height", "faces", "error"]
+        assert list(row) == ["path", "page", "width", "height", "faces", "error", *["time"] * (path.suffix == ".mp4")]
         assert (row["width"], row["height"]) == portrait.size and iou(box(row), expected) > 0.65, path.name
     assert found and not any(row["faces"] for row in found.values())  # the blank first pages
     assert "Zoë 얼굴" in Path("faces.jsonl").read_text("utf-8")
@@ -89,14 +88,31 @@ def test_sideways_scans(command, portrait, turns):
     assert iou(crop.boxes[0], torch.tensor([27, 27, 133, 133])) > 0.65  # upright, and in the middle
 
 
-@pytest.mark.parametrize("scale", [0.5, 9])
-def test_crops_are_aligned_by_the_landmarks(scale):
-    points = UPRIGHT * 160 * scale * np.exp(0.6j) + 60 * scale
-    image = Image.new("L", (round(250 * scale),) * 2)
-    ImageDraw.Draw(image).circle((points[1].real, points[1].imag), 5 * scale, 255)
-    face = {"box": [0, 0, 1, 1], "landmarks": [[point.real, point.imag] for point in points]}
-    y, x = (np.array(aligned_crop(image, face)) > 128).nonzero()
-    assert (x.mean(), y.mean()) == pytest.approx((0.64 * 160, 0.42 * 160), abs=1.5)
+def test_turns_merge_faces_one_by_one(command, portrait):
+    square = np.array(portrait.crop((0, 0, 250, 250)))
+    Image.fromarray(np.hstack([np.rot90(square, -turns) for turns in (0, 1, 2, 3, 1)])).save("page.png")
+    assert command("detect", "page.png", "--model", "fcn", "--turns", "--out", "faces.jsonl")[0] == 0
+    (row,) = rows()
+    faces = sorted(row["faces"], key=lambda face: face["box"][0])
+    assert [face["turn"] for face in faces] == [0, 90, 180, 270, 90] and row["turn"] == 90
+    first_eye, second_eye = torch.tensor(faces[2]["landmarks"][:2])
+    assert (first_eye - torch.tensor([750 - 104, 250 - 91])).abs().max() < 5 and second_eye[0] < first_eye[0]
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "ts"])
+def test_video_rows_carry_each_frames_own_time(command, suffix):
+    av = pytest.importorskip("av")
+    stamps = [0, 40, 80, 400, 440, 1000]  # milliseconds, at no steady rate
+    with av.open(f"clip.{suffix}", "w") as container:
+        stream = container.add_stream("mpeg2video", 25, width=64, height=64)
+        for stamp in stamps:
+            frame = av.VideoFrame.from_ndarray(np.zeros((64, 64, 3), np.uint8))
+            frame.pts = stamp // 40
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    command("detect", f"clip.{suffix}", "--out", "faces.jsonl", "--csv", "faces.csv", "--every", 1)
+    assert [row["time"] for row in rows()] == pytest.approx([stamp / 1000 for stamp in stamps])
+    assert Path("faces.csv").read_text().splitlines()[4].endswith(",0.4")
 
 
 def test_reduced_jpegs_give_boxes_in_the_full_image(command, portrait):
@@ -204,7 +220,7 @@ def test_exports_keep_awkward_names_apart_and_as_text(command, portrait, monkeyp
         7,
         7,
         7,
-        21,
+        28,
     ]
     assert "'=1+1.png" in [line[0] for line in csv.reader(Path("f.csv").read_text("utf-8").splitlines())]
     assert names[4] in {ElementTree.parse(path).findtext("filename") for path in Path("out").rglob("*.xml")}

@@ -14,6 +14,8 @@ from jobs import CASCADE, DETECT, line_count, rows
 from PIL import Image
 from videos import save_video
 
+from facedet_torch.archive.cluster import slots
+
 both_models = pytest.mark.parametrize("model", [[], CASCADE], ids=["fcn", "adaboost"])
 
 # A decoder with three faults, by the width of the page; and one that a header can crash.
@@ -136,3 +138,12 @@ def test_ray_loses_a_worker_and_no_row(detect, photos, monkeypatch, model):
             print(file=cluster.stdin, flush=True)
             assert job.wait(300) == 0
     assert out.read_bytes() == Path("faces.jsonl").read_bytes()
+
+
+def test_ray_tasks_share_cards_and_use_the_other_cores():
+    def node(cores, cards=0, alive=True):
+        return {"Alive": alive, "Resources": {"CPU": float(cores)} | ({"GPU": float(cards)} if cards else {})}
+
+    mixed = [node(16, 1), node(32), node(0), node(64, 4, alive=False)]
+    assert slots(mixed, "auto") == (8, 40, 0.12) and slots(mixed, "cuda") == (8, 0, 0.12)
+    assert slots(mixed, "cpu")[:2] == (0, 48) and slots([node(6, 2)], "auto") == (6, 0, 0.33)

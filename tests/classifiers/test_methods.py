@@ -50,7 +50,7 @@ def test_contract(name, grey, device):
 
     # A window scores the same on a sheet and as a crop, with either back end, and after a copy of its state.
     (sheet,) = sheets(grey.shape, pyramid_levels(*grey.shape, 60), classifier.size, classifier.halo, device)
-    windows = Windows.from_sheet(grey.to(device), sheet, classifier.preprocessing, "fused")
+    windows = Windows.from_sheet(grey.to(device), sheet, classifier.preprocessing, "auto")
     on_sheet = classifier(windows)
     assert on_sheet.isfinite().all()
     copy = classifiers.build(name, classifier.arguments).to(device)

@@ -31,7 +31,7 @@ def test_the_released_classifiers_ship():
 
 @pytest.mark.parametrize("name", sorted(shipped().keys() & classifiers.names()))
 def test_each_that_ships_is_trained_and_both_back_ends_agree(name, grey, device):
-    fused, plain = (fd.load(name, device, backend=backend) for backend in ("fused", "torch"))
+    fused, plain = (fd.load(name, device, backend=backend) for backend in ("auto", "torch"))
     assert "cuhk_points" in fused.training_data and math.isfinite(fused.threshold)
     maps, expected = fused.score_maps(grey, min_size=66), plain.score_maps(grey, min_size=66)
     assert [tuple(level.shape) for level in maps] == [(32, 38), (24, 28), (16, 20), (10, 14), (5, 8), (1, 4)]

@@ -1,14 +1,21 @@
+import csv
 import json
 import math
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from facedet_torch import Detections, InputError
 from facedet_torch.data.annotations import make_sample
+from facedet_torch.evaluate import compare
+from facedet_torch.evaluation.drawing import MODEL_COLOURS, model_colours, results_table
+from facedet_torch.evaluation.results import central_interval
 from facedet_torch.evaluation.unconstrained.matching import MATCHERS, ellipse_overlaps
-from facedet_torch.evaluation.unconstrained.metrics import Scored
+from facedet_torch.evaluation.unconstrained.metrics import Scored, paired_differences
 from facedet_torch.evaluation.unconstrained.ranking import Ranking
 from facedet_torch.evaluation.unconstrained.saved import read_detections
 from facedet_torch.evaluation.unconstrained.subsets import clutter, subsets_of
@@ -95,7 +102,7 @@ def test_landmark_errors_and_no_precision_on_partial_labels():
 def test_intervals_are_near_the_binomial_ones():
     dataset = Dataset("d", [sample(0)] * 400)
     ranking = Ranking.of(dataset, [found((0, 0.9)), found()] * 200)
-    assert ranking.interval(lambda r: r.recall(0.5)) == pytest.approx((0.451, 0.549), abs=0.015)
+    assert central_interval(ranking.resampled(lambda r: r.recall(0.5))) == pytest.approx((0.451, 0.549), abs=0.015)
 
 
 def test_clutter_counts_edges_outside_faces():
@@ -138,3 +145,92 @@ def test_rows_of_namesakes_in_other_folders_are_not_taken(tmp_path):
         [1],
         [],
     ]
+
+
+def scored(name, hits):
+    """One face in each image, which the model finds or not."""
+    dataset = Dataset("d", [sample(0)] * len(hits), complete=False)
+    run = Scored(name, dataset, [found((0, 0.9)) if hit else found() for hit in hits], 0.5)
+    return run, list(run.results({"all": np.ones(len(hits), bool)}))
+
+
+def test_pairing_shows_a_difference_that_two_intervals_hide():
+    """Of 200 faces, b finds 100, and a finds those and 12 more. The gap's interval is that of a rate of 12 / 200."""
+    (a, a_rows), (b, b_rows), (c, _) = map(
+        scored, "abc", [np.arange(200) < 112, np.arange(200) < 100, np.arange(200) >= 90]
+    )
+    values = {(row.model, row.metric): row.value for row in a_rows + b_rows}
+    assert values["a", "recall_low"] < values["b", "recall_high"]
+    pairs = {(pair.model, pair.other): pair for pair in paired_differences([b, a, c])}
+    assert pairs["a", "b"][5:] == (
+        pytest.approx(0.06),
+        pytest.approx(0.03, abs=0.01),
+        pytest.approx(0.095, abs=0.01),
+        "better",
+    )
+    assert pairs["a", "c"].verdict == "no clear difference"
+
+
+def test_a_subset_too_small_to_judge_says_so():
+    (a, a_rows), (b, b_rows) = scored("a", [True]), scored("b", [False])
+    table = results_table("t", a_rows + b_rows, {"recall": ("all", "recall")})
+    assert "too few to judge" in str(table) and not any(cell.best or cell.aside for row in table.rows for cell in row)
+    assert [pair.verdict for pair in paired_differences([a, b])] == ["too few to judge"]
+    perfect = {row.metric: row.value for row in scored("a", [True] * 20)[1]}
+    assert (perfect["recall_low"], perfect["recall_high"]) == pytest.approx((20 / (20 + 1.96**2), 1), abs=1e-3)
+
+
+def test_a_model_keeps_its_colour_in_any_company():
+    few, many = model_colours(["snow", "mine"]), model_colours(["mine", *MODEL_COLOURS])
+    assert few.items() <= many.items() and len(set(many.values())) == len(many)
+
+
+OWN_MODELS = """
+import numpy as np
+
+class Fixed:
+    def __init__(self, left=0):
+        self.left = left
+
+    def __call__(self, image):
+        assert image.shape == (3, 40, 60)
+        return {"boxes": [[self.left, 0, self.left + 20, 20], [30, 20, 50, 40]], "scores": [0.9, 0.3]}
+
+def arrays(image):
+    return np.array([[0, 0, 20, 20]]), np.array([0.8])
+
+def wrong(image):
+    return "x" * 10**5
+"""
+
+
+def test_anyones_model_joins_the_benchmark(command, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    Path("own_models.py").write_text(OWN_MODELS)
+    Image.new("L", (60, 40)).save("a.png")
+    Path("labels.csv").write_text("image,x,y,width,height\na.png,0,0,20,20\n")
+    faces = [{"box": [0, 0, 20, 20], "score": 0.9}, {"box": [30, 20, 50, 40], "score": 0.3}]
+    Path("saved.jsonl").write_text(json.dumps({"path": "a.png", "faces": faces}))
+    models = (
+        "{_target_:own_models.Fixed,left:40,name:off},{_target_:own_models.Fixed,threshold:0.5},own_models:arrays,"
+        "{_target_:own_models.arrays,_partial_:true},saved.jsonl,{path:saved.jsonl,threshold:0.5,name:strict}"
+    )
+    experiment = "evaluate", "experiment=unconstrained", "datasets=labels.csv", "hydra.run.dir=run"
+    status, _, error = command(*experiment, f"models=[{models}]")
+    assert status == 0, error
+    with Path("run/results.csv").open() as file:
+        precisions = {
+            r["model"]: float(r["value"])
+            for r in csv.DictReader(file)
+            if (r["subset"], r["metric"]) == ("all", "precision")
+        }
+    assert precisions == {"off": 0, "Fixed": 1, "own_models.arrays": 1, "arrays": 1, "saved": 0.5, "strict": 1}
+    for model, message in {
+        "own_models:wrong": "must return",
+        "{_target_:own_models.arrays}": "_partial_",
+        "own_models:no": "cannot make",
+    }.items():
+        status, _, error = command(*experiment, f"models=[{model}]")
+        assert status == 2 and message in error.splitlines()[-1] and len(error) < 500
+    results = compare({"mine": lambda _: faces}, ["labels.csv"], "from_python")
+    assert ("mine", "labels", "all", "ap", 1) in results and Path("from_python/report.html").exists()

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from facedet_torch.fcn import cpu, reference, sheets
+from facedet_torch.fcn.backend import choose_backend
 from facedet_torch.fcn.layers import Grid
 from facedet_torch.fcn.network import Network
 from facedet_torch.fcn.pyramid import Tile
@@ -80,3 +81,8 @@ def test_decoding_agrees():
     )
     assert len(expected["scores"]) == 6
     torch.testing.assert_close(got, expected, rtol=1e-5, atol=1e-3)
+
+
+def test_auto_takes_the_fused_back_end(fused, device):
+    """So the other tests' "auto" means that one, wherever these pass."""
+    assert choose_backend("auto", device) is fused

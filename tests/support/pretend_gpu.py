@@ -126,6 +126,8 @@ class _Operators(TorchDispatchMode):
 
     @staticmethod
     def _check(kind, args, kwargs, inputs, device):
+        if "embedding_bag" in str(kind):  # torch makes its offsets out of our sight
+            inputs = [given for given in inputs if given is not args[2]]
         if kind is aten.copy_:
             if _device_of(args[0]) != _device_of(args[1]):
                 _wait()
@@ -194,6 +196,8 @@ class _Functions(TorchFunctionMode):
             _wait()
             with _unchecked():
                 return function(*args)
+        if name == "quantile" and device:  # torch makes tensors of its own in there
+            return _moved(function(_moved(args[0], None), *args[1:], **kwargs), device)
         if name == "pin_memory":
             return args[0].clone()
         if name in ("cpu", "cuda"):

@@ -59,7 +59,7 @@ def test_window_moments(grey, plane):
     torch.testing.assert_close(spread.double(), windows.var((2, 3), correction=0) * 400, rtol=1e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("backend", ["torch", "fused"])
+@pytest.mark.parametrize("backend", ["torch", "auto"])
 @pytest.mark.parametrize("count", [1, 11])
 @pytest.mark.parametrize("preprocessing", PREPROCESSINGS)
 def test_every_route_of_project_gives_the_dot_products(grey, device, preprocessing, count, backend):

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from facedet_torch.config import as_list, dataset_from
 from facedet_torch.detector import Detector
+from facedet_torch.detectors.foreign import Function
 from facedet_torch.devices import choose_device, describe
 from facedet_torch.errors import InputError, check_choice
 from facedet_torch.evaluation.differences import Difference, difference_tables
@@ -122,7 +123,8 @@ class Benchmark:
             "threshold": min(detector.lowest_threshold, threshold),
             "min_size": self.settings["min_size"],
         }
-        detector(torch.zeros(3, 500, 500, dtype=torch.uint8), min_size=100)  # compile outside the timing
+        blank = torch.zeros(3, 500, 500, dtype=torch.uint8)  # which someone's own model may not take
+        detector(sample_pixels(dataset.samples[0]) if isinstance(detector, Function) else blank, min_size=100)  # warm-up
         limit = self.settings["max_faces"]
         seconds = 0.0
         with (folder / f"{dataset.name}.jsonl").open("wb") as file:

@@ -13,13 +13,16 @@ from torch import Tensor
 
 from facedet_torch.fcn.layers import GREY, PATCH
 from facedet_torch.jit.compiling import helper, inlined, kernel
-from facedet_torch.jit.simd import cast, load, maximum, splat, store
+from facedet_torch.jit.simd import cast, lanes_of, load, maximum, register_floats, splat, store
 
-LANES = 16  # output channels at a time; times six positions, their sums fill the registers
+VECTOR = register_floats()
+LANES = 16  # of which every layer's channels are a multiple
+# Output channels at a time, where a layer has such a multiple. At six positions, that is twelve registers of sums.
+WIDE = 2 * VECTOR
 TILES = 12  # Winograd tiles in a task
 PIXELS = 96  # of a direct convolution in a task
 MARGIN = 512  # floats at the arena's start that stay zero, and as many after them that take stray writes
-SPECTRA = 48 * 6  # where a task's transformed tiles start in its scratch
+SPECTRA = 36 * VECTOR  # where a task's transformed tiles start in its scratch
 _ONE_AXIS = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 WINOGRAD = torch.kron(_ONE_AXIS, _ONE_AXIS)  # from a filter's 9 taps to its 36 points
 STEM_COLUMNS = 48  # of patches at a time, which stay in the first-level cache
@@ -34,7 +37,7 @@ Record = Any  # one LAYER or MAP, whose fields a kernel reads as attributes
 
 def packed(weight: Tensor, is_winograd: bool) -> Tensor:
     """A layer's weights in the order in which its tasks read them."""
-    blocks = weight.unflatten(0, (-1, LANES))
+    blocks = weight.unflatten(0, (-1, LANES if len(weight) % WIDE else WIDE))
     if is_winograd:
         return (WINOGRAD @ blocks.permute(3, 4, 0, 2, 1).reshape(9, -1)).flatten()
     return blocks.permute(0, 3, 4, 2, 1).flatten()
@@ -50,7 +53,7 @@ def aligned(count: int) -> ndarray:
 @kernel
 def task_scratch(channels: int) -> ndarray:
     """For any task of layers up to this wide: Winograd's 36 matrices, before and after their products."""
-    return aligned(SPECTRA + 2 * 36 * (TILES * channels + LANES))
+    return aligned(SPECTRA + 2 * 36 * _pitch(channels))
 
 
 @inlined
@@ -61,7 +64,7 @@ def place_of(floats: ndarray, arena: ndarray) -> int:
 
 @inlined
 def _multiply(sums: tuple, values: ndarray, at: tuple, weights: ndarray, first: int, depth: int) -> tuple:
-    """Add the product of six rows of `depth` values and a (depth, LANES) matrix."""
+    """Add the product of six rows of `depth` values and a matrix with a column for each lane of the sums."""
     s0, s1, s2, s3, s4, s5 = sums
     v0 = uintp(at[0])
     v1 = uintp(at[1])
@@ -70,7 +73,7 @@ def _multiply(sums: tuple, values: ndarray, at: tuple, weights: ndarray, first: 
     v4 = uintp(at[4])
     v5 = uintp(at[5])
     for k in range(depth):
-        row = load(weights, first + k * LANES, LANES)
+        row = load(weights, first + k * lanes_of(s0), s0)
         i = uintp(k)
         s0, s1, s2 = s0 + row * values[v0 + i], s1 + row * values[v1 + i], s2 + row * values[v2 + i]
         s3, s4, s5 = s3 + row * values[v3 + i], s4 + row * values[v4 + i], s5 + row * values[v5 + i]
@@ -176,12 +179,22 @@ def direct_task(
                 )
         offsets[taps * PIXELS + n] = own.place + (first + n) * channels if n < count else MARGIN
         y, x = (y, x + 1) if x + 1 < own.columns else (y + 1, 0)
+    if channels % WIDE:
+        _direct_products(layer, count, weights, arena, offsets, splat(float32(0), LANES))
+    else:
+        _direct_products(layer, count, weights, arena, offsets, splat(float32(0), WIDE))
+
+
+@inlined
+def _direct_products(layer: Record, count: int, weights: ndarray, arena: ndarray, offsets: ndarray, zeros: Any) -> None:
+    """For as many channels at a time as `zeros` has lanes."""
+    inputs, taps, lanes = layer.inputs, layer.kernel**2, lanes_of(zeros)
     floor = float32(0 if layer.relu else -np.inf)
-    for k in range(0, channels, LANES):
+    for k in range(0, layer.channels, lanes):
         for n in range(0, count, 6):
-            sums = _all(load(weights, layer.bias + k, LANES))
+            sums = _all(load(weights, layer.bias + k, zeros))
             for tap in range(taps):
-                matrix = layer.weights + (k * taps + tap * LANES) * inputs
+                matrix = layer.weights + (k * taps + tap * lanes) * inputs
                 sums = _multiply(sums, arena, _offsets(offsets, tap * PIXELS + n, 0), weights, matrix, inputs)
             _store_rows(arena, _offsets(offsets, taps * PIXELS + n, k), sums, floor)
 
@@ -189,12 +202,12 @@ def direct_task(
 @inlined
 def _load_rows(array: ndarray, at: tuple) -> tuple:
     return (
-        load(array, at[0], 8),
-        load(array, at[1], 8),
-        load(array, at[2], 8),
-        load(array, at[3], 8),
-        load(array, at[4], 8),
-        load(array, at[5], 8),
+        load(array, at[0], VECTOR),
+        load(array, at[1], VECTOR),
+        load(array, at[2], VECTOR),
+        load(array, at[3], VECTOR),
+        load(array, at[4], VECTOR),
+        load(array, at[5], VECTOR),
     )
 
 
@@ -227,11 +240,11 @@ def transform_tiles(
                 y, x = 4 * top + i - 1, 4 * left + j - 1
                 inside = (y >= 0) & (y < rows) & (x >= 0) & (x < columns)
                 offsets[6 * j + i] = place + (y * columns + x) * inputs if inside else 0
-        for c in range(0, inputs, 8):
+        for c in range(0, inputs, VECTOR):
             for j in range(6):
-                _spread(arena, _offsets(offsets, 6 * j, c), scratch, 8 * j, 48)
+                _spread(arena, _offsets(offsets, 6 * j, c), scratch, VECTOR * j, 6 * VECTOR)
             for i in range(6):
-                _spread(scratch, six(48 * i, 8), scratch, SPECTRA + 6 * i * pitch + n * inputs + c, pitch)
+                _spread(scratch, six(6 * VECTOR * i, VECTOR), scratch, SPECTRA + 6 * i * pitch + n * inputs + c, pitch)
 
 
 @inlined
@@ -240,6 +253,32 @@ def _gather(source: ndarray, at: tuple) -> tuple:
     m0, m1, m2, m3, m4, m5 = _load_rows(source, at)
     plus, minus, wide_plus, wide_minus = m1 + m2, m1 - m2, m3 + m4, m3 - m4
     return m0 + plus + wide_plus, minus + wide_minus * 2, plus + wide_plus * 4, minus + m5 + wide_minus * 8
+
+
+@inlined
+def _pitch(channels: int) -> int:
+    """From one of the 36 matrices to the next. The extra LANES keep them from sharing cache sets."""
+    return TILES * channels + LANES
+
+
+@inlined
+def _winograd_products(layer: Record, count: int, weights: ndarray, scratch: ndarray, zeros: Any) -> None:
+    """For as many channels at a time as `zeros` has lanes."""
+    inputs, channels = layer.inputs, layer.channels
+    products = SPECTRA + 36 * _pitch(inputs)
+    for point in range(36):
+        for k in range(0, channels, lanes_of(zeros)):
+            matrix = layer.weights + (point * channels + k) * inputs
+            for n in range(0, count, 6):
+                tiles = six(SPECTRA + point * _pitch(inputs) + n * inputs, inputs)
+                sums = _multiply(_all(zeros), scratch, tiles, weights, matrix, inputs)
+                at = products + point * _pitch(channels) + n * channels + k
+                store(scratch, at, sums[0])
+                store(scratch, at + channels, sums[1])
+                store(scratch, at + 2 * channels, sums[2])
+                store(scratch, at + 3 * channels, sums[3])
+                store(scratch, at + 4 * channels, sums[4])
+                store(scratch, at + 5 * channels, sums[5])
 
 
 @helper
@@ -258,23 +297,13 @@ def winograd_task(
     inputs, channels, rows, columns = layer.inputs, layer.channels, own.rows, own.columns
     across = (columns + 3) // 4
     count = min(TILES, (rows + 3) // 4 * across - task * TILES)
-    # The extra LANES keep the 36 slices from sharing cache sets.
-    in_pitch, out_pitch = TILES * inputs + LANES, TILES * channels + LANES
+    in_pitch, out_pitch = _pitch(inputs), _pitch(channels)
     products = SPECTRA + 36 * in_pitch
     transform_tiles(arena, source, inputs, task * TILES, count, scratch, in_pitch, offsets)
-    for point in range(36):
-        for k in range(0, channels, LANES):
-            matrix = layer.weights + (point * channels + k) * inputs
-            for n in range(0, count, 6):
-                tiles = six(SPECTRA + point * in_pitch + n * inputs, inputs)
-                sums = _multiply(_all(splat(float32(0), LANES)), scratch, tiles, weights, matrix, inputs)
-                at = products + point * out_pitch + n * channels + k
-                store(scratch, at, sums[0])
-                store(scratch, at + channels, sums[1])
-                store(scratch, at + 2 * channels, sums[2])
-                store(scratch, at + 3 * channels, sums[3])
-                store(scratch, at + 4 * channels, sums[4])
-                store(scratch, at + 5 * channels, sums[5])
+    if channels % WIDE:
+        _winograd_products(layer, count, weights, scratch, splat(float32(0), LANES))
+    else:
+        _winograd_products(layer, count, weights, scratch, splat(float32(0), WIDE))
     floor = float32(0 if layer.relu else -np.inf)
     bias_at = layer.bias
     place = own.place
@@ -289,19 +318,19 @@ def winograd_task(
                 offsets[16 + 4 * i + j] = (
                     coarser.place + (y // 2 * coarser.columns + x // 2) * channels if inside & merges else 0
                 )
-        for c in range(0, channels, 8):
+        for c in range(0, channels, VECTOR):
             for j in range(6):
                 a, b, d, e = _gather(scratch, six(products + j * out_pitch + n * channels + c, 6 * out_pitch))
-                store(scratch, 8 * j, a)
-                store(scratch, 48 + 8 * j, b)
-                store(scratch, 96 + 8 * j, d)
-                store(scratch, 144 + 8 * j, e)
-            bias = load(weights, bias_at + c, 8)
+                store(scratch, VECTOR * j, a)
+                store(scratch, VECTOR * (6 + j), b)
+                store(scratch, VECTOR * (12 + j), d)
+                store(scratch, VECTOR * (18 + j), e)
+            bias = load(weights, bias_at + c, VECTOR)
             for i in range(4):
-                a, b, d, e = _gather(scratch, six(48 * i, 8))
+                a, b, d, e = _gather(scratch, six(6 * VECTOR * i, VECTOR))
                 # The second half of `offsets` leads to the coarser map, whose pixels each serve two columns.
-                first = bias + load(arena, offsets[16 + 4 * i] + c, 8)
-                second = bias + load(arena, offsets[18 + 4 * i] + c, 8)
+                first = bias + load(arena, offsets[16 + 4 * i] + c, VECTOR)
+                second = bias + load(arena, offsets[18 + 4 * i] + c, VECTOR)
                 store(arena, offsets[4 * i] + c, maximum(a + first, floor))
                 store(arena, offsets[4 * i + 1] + c, maximum(b + first, floor))
                 store(arena, offsets[4 * i + 2] + c, maximum(d + second, floor))

@@ -100,6 +100,7 @@ def _launch_layer(
         relu=spec.relu,
         outside=-math.inf if spec.is_output else 0.0,
         block=PIXELS,
+        num_warps=4 if spec.channels <= 64 else 8,  # so that the sums fit the registers
     )
 
 
