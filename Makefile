@@ -28,3 +28,8 @@ benchmarks: .venv/dev
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e '.[dev,all,peers]'
 	touch $@ .venv/base
+
+# For the tests of the round trip through Label Studio and CVAT. Their libraries pin other versions of ours.
+.venv/labelling:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install -q label-studio-sdk datumaro

@@ -18,7 +18,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="cpu, cuda or mps")
     parser.addoption("--fcn", default="fcn", help="the file of an fcn to time in place of the shipped one")
-    parser.addoption("--peers-root", default=str(SHARED / "peers"), help="the folder with YuNet's file")
+    parser.addoption("--peers-root", default=str(SHARED / "peers"), help="the folder with YuNet's and SCRFD's files")
 
 
 @pytest.fixture(scope="session")

@@ -65,6 +65,15 @@ def folder_of(tmp_path_factory, photo):
     return make
 
 
+@pytest.fixture(scope="module")
+def rows(request, folder_of, device, tmp_path_factory):
+    """Those of so many photos."""
+    path = tmp_path_factory.mktemp("rows") / "faces.jsonl"
+    arguments = facedet("detect", device, folder_of(request.param, (480, 360), (1200, 900)), "--out", path)
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    return path
+
+
 def test_import_torch(process):
     process(["-c", "import torch"], "cold start", "import torch", rival=True, rounds=5)
 
@@ -107,6 +116,14 @@ def test_many_small_files(process, fcn, folder_of, device, count):
         count,
         "images",
     )
+
+
+@pytest.mark.parametrize("output", ["--csv=faces.csv", "--xmp=xmp", "--crops=crops", "--sheet=review"])
+@pytest.mark.parametrize("rows", [20, 2000], indirect=True)
+def test_export(process, rows, output):
+    count = len(rows.read_bytes().splitlines())
+    arguments = ["-m", "facedet_torch.export", rows, output]
+    process(arguments, f"export {count:,} photos", output.partition("=")[0], count, "images")
 
 
 def test_a_poster(process, fcn, photo, device, tmp_path):

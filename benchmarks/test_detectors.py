@@ -62,7 +62,15 @@ def onnx_runtime(_, request):
     return detect
 
 
+def scrfd(name, request):
+    pytest.importorskip("onnxruntime")
+    root = Path(request.config.getoption("--peers-root"))
+    files = list(root.glob(f"scrfd_{name.removeprefix('SCRFD-').lower()}*.onnx"))
+    return fd.load("scrfd", peers_root=files[0]) if files else pytest.skip(f"no {name} in {root}")
+
+
 CONTENDERS = {"fcn": ours, "YuNet, OpenCV": opencv, "YuNet, ONNX Runtime": onnx_runtime}
+THREE_SIZES = [(320, 240), (640, 480), (2000, 1500)]
 
 
 @pytest.mark.parametrize("label", CONTENDERS)
@@ -84,6 +92,45 @@ def test_one_image(timed, photo, device, request, size, label):
         )
 
 
+@pytest.mark.parametrize("label", ["fcn-large", "SCRFD-500M", "SCRFD-2.5G"])
+@pytest.mark.parametrize("size", THREE_SIZES, ids=str)
+def test_the_large_model(timed, photo, device, request, size, label):
+    if label != "fcn-large" and device.type != "cpu":
+        pytest.skip("the peers run on the CPU")
+    detect, image = fd.load(label, device) if label == "fcn-large" else scrfd(label, request), photo(*size)
+    limit = network_limit(detect, *size, device) if label == "fcn-large" else None
+    group = f"more faces {size[0]}×{size[1]}"
+    timed(lambda: detect(image), group, label, 1, "images", rival=label == "SCRFD-2.5G", limit=limit)
+
+
+@pytest.mark.parametrize("min_size", [None, 48, 96])
+def test_min_size(timed, photo, device, fcn, min_size):
+    detect, image = fd.load(fcn, device), photo(4000, 3000)
+    label = f"fcn, min_size={min_size}" if min_size else "fcn, every size"
+    timed(lambda: detect(image, min_size=min_size), "faces 4000×3000", label, 1, "images", rival=not min_size)
+
+
+@pytest.fixture(scope="module", params=[("fcn", "SCRFD-500M"), ("fcn-large", "SCRFD-2.5G")], ids=lambda pair: pair[0])
+def exported(request, device, tmp_path_factory):
+    """A model's name, its rival's, and its session."""
+    runtime = pytest.importorskip("onnxruntime")
+    if device.type != "cpu":
+        pytest.skip("ONNX Runtime runs on the CPU")
+    fd.export_onnx(fd.load(request.param[0], "cpu"), path := tmp_path_factory.mktemp("onnx") / "model.onnx")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    return *request.param, runtime.InferenceSession(path, options)
+
+
+@pytest.mark.parametrize("is_rival", [False, True])
+@pytest.mark.parametrize("size", THREE_SIZES, ids=str)
+def test_onnx(timed, photo, exported, request, size, is_rival):
+    name, rival, session = exported
+    detect = scrfd(rival, request) if is_rival else lambda image: session.run(None, {"image": image})
+    image = photo(*size)
+    timed(lambda: detect(image), f"{name}.onnx {size[0]}×{size[1]}", rival if is_rival else name, 1, "images", is_rival)
+
+
 @pytest.mark.parametrize("backend", ["fused", "torch"])
 @pytest.mark.parametrize("count", [1, 32, 192])
 def test_batch_on_the_device(timed, photo, device, fcn, count, backend):
@@ -100,6 +147,11 @@ def test_batch_on_the_device(timed, photo, device, fcn, count, backend):
         rival=backend == "torch",
         limit=count * network_limit(detector, 640, 480, device),
     )
+
+
+def test_mixed_sizes(timed, photo, device, fcn):
+    detector, images = fd.load(fcn, device), [photo(400 + 31 * n, 700 - 23 * n) for n in range(16)]
+    timed(lambda: detector(images), "faces, 16 of mixed sizes", "fcn", 16, "images")
 
 
 def test_adaboost(timed, photo, device):

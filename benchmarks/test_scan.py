@@ -104,3 +104,16 @@ def test_match_template(timed, image):
         return [cv2.matchTemplate(level, template, cv2.TM_CCOEFF_NORMED) for level in pyramid]
 
     timed(work, group(image, "none"), "cv2.matchTemplate", window_count(image, 20), "windows", rival=True)
+
+
+@pytest.mark.parametrize("image", [(640, 480)], indirect=True, ids=["640x480"])
+def test_bare_convolution(timed, image):
+    """One 20 × 20 filter over levels that are ready made. A correlation also needs each window's mean and spread."""
+    shapes = [(level.rows + 19, level.columns + 19) for level in pyramid_levels(*image.shape, 20)]
+    pyramid = [F.interpolate(image[None, None].float(), shape, mode="area") for shape in shapes]
+    template = torch.rand(1, 1, 20, 20, device=image.device)
+
+    def work():
+        return [F.conv2d(level, template) for level in pyramid]
+
+    timed(work, group(image, "none"), "a bare conv2d", window_count(image, 20), "windows")

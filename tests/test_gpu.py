@@ -102,7 +102,9 @@ def test_a_crowd_past_the_room_loses_no_face(astronaut, monkeypatch):
     for name, options in (("fcn", {}), ("perceptron", {"threshold": -1e9})):
         found, expected = (fd.load(name, device)(crowd, **options).cpu() for device in (DEVICE, "cpu"))
         assert len(found) == len(expected) >= 50
-        torch.testing.assert_close(found.scores, expected.scores, rtol=0, atol=2e-4 * float(expected.scores.abs().max()))
+        torch.testing.assert_close(
+            found.scores, expected.scores, rtol=0, atol=2e-4 * float(expected.scores.abs().max())
+        )
 
 
 @on_cuda

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -45,5 +46,5 @@ def _as_tensor(side: int, like: Tensor) -> Tensor:
 
 def _at_least_a_patch(pixels: Tensor) -> Tensor:
     """Convolutions refuse an empty level."""
-    height, width = pixels.shape[2:]
-    return F.pad(pixels, (0, torch.sym_max(PATCH, width) - width, 0, torch.sym_max(PATCH, height) - height))
+    below, right = (cast(int, torch.sym_max(PATCH, side) - side) for side in pixels.shape[2:])
+    return F.pad(pixels, (0, right, 0, below))

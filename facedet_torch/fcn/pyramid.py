@@ -48,7 +48,7 @@ def tiles(
     The halo covers all that a core's cells can see, so tiles give what the whole level would.
     """
     smallest = search.min_size or 0.0
-    scale = first_scale(*pixels.shape[2:], smallest) if smallest else 1
+    scale = first_scale(pixels.shape[2], pixels.shape[3], smallest) if smallest else 1
     if scale > 1:
         pixels = downsample(pixels, scale)
     while min(pixels.shape) > 0 and smallest <= search.max_size:

@@ -1,7 +1,6 @@
 """`facedet export`, the sidecars, and the way through labelling tools."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -258,8 +257,8 @@ def submitted(tasks):
 
 def tool(script, *arguments):
     """The labelling tools' libraries pin other versions of ours, so they have a Python of their own."""
-    if not (python := os.environ.get("LABELLING_PYTHON")):
-        pytest.skip("needs LABELLING_PYTHON, with label-studio-sdk and datumaro")
+    if not (python := Path(__file__).parents[2] / ".venv/labelling/bin/python").exists():
+        pytest.skip("needs `make .venv/labelling`")
     subprocess.run(
         [python, Path(__file__).parents[1] / "support" / "labelling_tools.py", script, *arguments], check=True
     )

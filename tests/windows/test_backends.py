@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from facedet_torch.classifiers.adaboost import haar_features
-from facedet_torch.windows import Windows, pyramid, reference
+from facedet_torch.windows import Windows, cpu, pyramid, reference
 from facedet_torch.windows.cascade import Cascade
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -99,10 +99,11 @@ def test_cascades_agree(grey, fused, device):
 
 
 @pytest.mark.parametrize("limit", [5, 10_000])
-def test_suppression_agrees_with_torchvision(fused, device, limit):
+def test_suppression_agrees_with_torchvision(limit):
+    """It runs on the host, whatever the device."""
     from torchvision.ops import nms
 
-    corners = torch.rand(9000, 2, device=device) * 300
+    corners = torch.rand(9000, 2) * 300
     boxes = torch.cat([corners, corners + 10 + torch.rand_like(corners) * 40], 1)
-    expected = nms(boxes, -torch.arange(9000.0, device=device), 0.3)[:limit]
-    assert torch.equal(fused.nms(boxes, 0.3, limit), expected)
+    expected = nms(boxes, -torch.arange(9000.0), 0.3)[:limit]
+    assert torch.equal(cpu.nms(boxes, 0.3, limit), expected)

@@ -57,7 +57,7 @@ def _submitted(task: Json) -> list[Json] | None:
 def _image(data: Json, parts: list[Json], wanted: set[str], path: Path) -> LabelledImage:
     name = data.get("path") or data["image"]
     where = f"{path}, {name}"
-    tags = defaultdict(set)
+    tags: dict[str | None, set[str]] = defaultdict(set)
     for part in parts:
         tags[part.get("id")] |= common.tag_set(part["value"].get("choices", ()))
     boxes = [part for part in parts if wanted.intersection(part["value"].get("rectanglelabels", ()))]

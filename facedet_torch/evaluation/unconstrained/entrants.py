@@ -57,7 +57,8 @@ def _entrant(model: Any, device: torch.device, peers_root: str | None) -> Entran
             label = str(options["_target_"]).rpartition(".")[2]
             entrant = _own_model(_imported(hydra.utils.instantiate, options, label), label)
         elif list(options) in (["path"], ["model"]):
-            entrant = _entrant(*options.values(), device, peers_root)
+            (source,) = options.values()
+            entrant = _entrant(source, device, peers_root)
         else:
             raise InputError(f"a model is a name, a path, {EXAMPLES}; not {brief(model)}")
         return Entrant(str(name or entrant.label), entrant.source, threshold)

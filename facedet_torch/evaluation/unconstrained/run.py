@@ -124,7 +124,9 @@ class Benchmark:
             "min_size": self.settings["min_size"],
         }
         blank = torch.zeros(3, 500, 500, dtype=torch.uint8)  # which someone's own model may not take
-        detector(sample_pixels(dataset.samples[0]) if isinstance(detector, Function) else blank, min_size=100)  # warm-up
+        detector(
+            sample_pixels(dataset.samples[0]) if isinstance(detector, Function) else blank, min_size=100
+        )  # warm-up
         limit = self.settings["max_faces"]
         seconds = 0.0
         with (folder / f"{dataset.name}.jsonl").open("wb") as file:

@@ -50,8 +50,9 @@ def pictures(file: BinaryIO) -> Iterator[Picture]:
 
         @cache
         def second_reader() -> ImageFile.ImageFile:
-            twin = BytesIO(file.getvalue()) if isinstance(file, BytesIO) else Path(file.name).open("rb")  # noqa: SIM115
-            return pillow.open_image(stack.enter_context(twin))
+            if isinstance(file, BytesIO):
+                return pillow.open_image(BytesIO(file.getvalue()))
+            return pillow.open_image(stack.enter_context(Path(file.name).open("rb")))
 
         for page in _full_pages(tiff):
             orientation = Orientation.from_tag(page.tags.valueof(ORIENTATION_TAG))
