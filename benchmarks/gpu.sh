@@ -1,15 +1,23 @@
 #!/usr/bin/env bash
-# The CUDA tests, then the CUDA benchmarks, from a checkout on any CUDA machine. Neither needs Hydra.
-# Where that machine has only torch, Numba and pytest and no network, first fill wheels/ elsewhere, for its Python:
-#   pip download --no-deps -d wheels lazy-loader msgspec pyyaml chardet simplejpeg tifffile imagecodecs
-# Usage: benchmarks/gpu.sh [more pytest options, such as --fcn FILE]
+# From a checkout on any CUDA machine. Where that has no network, run benchmarks/pack.sh elsewhere first.
+#   benchmarks/gpu.sh [PYTEST OPTIONS]    the CUDA tests, then the CUDA benchmarks
+#   benchmarks/gpu.sh train [SETTINGS]    training on the packed data, such as model=fcn-large model.stage=2 out=FILE
+# DEVICE=cpu rehearses either with no card: the tests then run on a pretend one.
 set -uo pipefail
 cd "$(dirname "$0")/.."
-python -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA GPU'" || exit
-if [ -d wheels ]; then python -m pip install -q --no-index --no-deps wheels/*.whl; fi
+device=${DEVICE:-cuda}
+if [ -d packed ]; then python -m pip install -q --no-index --no-deps packed/*.whl; fi
 python -c "import facedet_torch.conf" 2>/dev/null || python -m pip install -q --no-index --no-deps --no-build-isolation -e .
-python -m pytest -q -m cuda --tb=short tests
+python -c "from facedet_torch.devices import *; print(describe(choose_device('$device')))" || exit
+
+if [ "${1:-}" = train ]; then
+  mkdir -p packed/data
+  cat packed/data.tgz.* | tar -xz -C packed/data || exit
+  exec python -m facedet_torch.train data_root=packed/data device="$device" "${@:2}"
+fi
+
+PRETEND_GPU=$([ "$device" = cpu ] && echo cuda:0) python -m pytest -q -m cuda --tb=short tests
 status=$?
-python -m pytest -q benchmarks/test_scan.py benchmarks/test_detectors.py --device cuda --tb=short \
+python -m pytest -q benchmarks/test_{scan,detectors,pictures}.py --device "$device" --tb=short \
   --benchmark-max-time=0.3 --benchmark-columns=median --benchmark-quiet --benchmark-json=benchmarks.json "$@" || status=$?
 exit $status
