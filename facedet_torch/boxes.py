@@ -41,14 +41,20 @@ def contains(boxes: Tensor, points: Tensor) -> Tensor:
 
 def nms(boxes: Tensor, overlap: float, limit: int) -> Tensor:
     """Greedy non-maximum suppression of (N, 4) boxes sorted best first: the indices of up to `limit` survivors."""
-    import torchvision  # slow to import, and the CPU has a kernel
-
     everyone = torch.arange(boxes.shape[0], device=boxes.device)
     kept = everyone[:0]
     for piece in pieces(boxes.shape[0], NMS_CHUNK):
         if kept.shape[0] >= limit:
             break
         rivals = torch.cat([kept, everyone[piece]])
-        rank = torch.arange(rivals.shape[0], 0, -1, device=boxes.device).to(boxes.dtype)
-        kept = rivals[torchvision.ops.nms(boxes[rivals], rank, overlap)]
+        kept = rivals[_survivors(boxes[rivals], overlap)]
     return kept[:limit]
+
+
+def _survivors(boxes: Tensor, overlap: float) -> Tensor:
+    import torchvision  # slow to import, and the CPU has a kernel
+
+    # In an exported graph its operator insists on two survivors, so two empty boxes come last.
+    padded = torch.cat([boxes, boxes.new_zeros(2, 4)])
+    rank = torch.arange(padded.shape[0], 0, -1, device=boxes.device).to(boxes.dtype)
+    return torchvision.ops.nms(padded, rank, overlap)[:-2]

@@ -47,7 +47,7 @@ def test_a_finished_job_keeps_its_rows_and_exports(command):
 
 
 def test_an_edited_job_of_format_1_is_exported(command):
-    Path("faces.jsonl").write_text("".join(Path("faces.jsonl").read_text().splitlines(True)[:2]))
+    Path("faces.jsonl").write_text("".join(Path("faces.jsonl").read_text().splitlines(True)[:3]))  # with an error
     state = Path("faces.jsonl.state").read_bytes()
     assert command("export", "faces.jsonl", "--crops", "new")[0] == 0 and len(list(Path("new").rglob("*.jpg"))) == 2
     assert Path("faces.jsonl.state").read_bytes() == state

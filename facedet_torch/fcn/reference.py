@@ -64,7 +64,9 @@ def normalised(pixels: Tensor) -> Tensor:
     """(B, C, H, W) grey levels as the network's input: RGB, padded to whole patches."""
     below, right = (covering(side, PATCH) * PATCH - side for side in pixels.shape[2:])
     padded = F.pad(pixels, (0, right, 0, below), value=GREY)
-    return padded.expand(-1, 3, -1, -1).to(torch.float32, memory_format=torch.channels_last).sub_(GREY).div_(CONTRAST)
+    # With the channels last, a graph would insist on maps as large as its example's.
+    layout = torch.contiguous_format if torch.compiler.is_exporting() else torch.channels_last
+    return padded.expand(-1, 3, -1, -1).to(torch.float32, memory_format=layout).sub_(GREY).div_(CONTRAST)
 
 
 def finish_layer(spec: LayerSpec, sums: Tensor, maps: Sequence[Tensor]) -> Tensor:
@@ -83,4 +85,4 @@ def _cropped(maps: Tensor, height: int, width: int) -> Tensor:
 
 def flattened(outputs: Sequence[Tensor]) -> Tensor:
     """The output maps as (B, cells, OUTPUTS)."""
-    return torch.cat([output.permute(0, 2, 3, 1).flatten(1, 2) for output in outputs], 1)
+    return torch.cat([output.flatten(2).transpose(1, 2) for output in outputs], 1)

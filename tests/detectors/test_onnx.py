@@ -43,14 +43,16 @@ def test_onnx_runtime_finds_the_same_faces_at_any_size(detector, pictures, tmp_p
     assert len(columns[0]) >= 99 and (np.diff(columns[1]) <= 0).all()
 
 
-def test_torch_export_with_dynamic_sides(random_fcn, pictures):
-    detector, side = fd.load(random_fcn, "cpu"), torch.export.Dim.DYNAMIC
+def test_torch_export_with_dynamic_sides(pictures):
+    detector, side = fd.load(device="cpu"), torch.export.Dim.DYNAMIC
     example = torch.zeros(3, 480, 640, dtype=torch.uint8)
     module = torch.export.export(detector, (example,), dynamic_shapes=[{1: side, 2: side}]).module()
-    for picture in pictures[1:5]:
+    counts = set()
+    for picture in pictures:
         image = torch.from_numpy(picture).permute(2, 0, 1)
         assert_same(found := module(image), detector(image))
-    assert len(found)
+        counts.add(len(found))
+    assert counts >= {0, 1, 99}
 
 
 def test_a_window_classifier_is_refused(tmp_path):

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
@@ -197,7 +197,7 @@ class _Functions(TorchFunctionMode):
             with _unchecked():
                 return function(*args)
         if name == "quantile" and device:  # torch makes tensors of its own in there
-            return _moved(function(_moved(args[0], None), *args[1:], **kwargs), device)
+            return _moved(function(*tree_map_only(Tensor, lambda own: _moved(own, None), args), **kwargs), device)
         if name == "pin_memory":
             return args[0].clone()
         if name in ("cpu", "cuda"):

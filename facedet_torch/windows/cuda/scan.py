@@ -44,7 +44,7 @@ def _scan(
         scan_kernel[(triton.cdiv(len(corners), WINDOWS_A_PROGRAM),)](
             *(canvas, canvas.shape[1], corners.contiguous(), len(corners), weights.contiguous(), out),
             *(mode, columns, size, lanes, plane, equalize, WINDOWS_A_PROGRAM),
-            num_warps=max(1, lanes // 1024),
+            num_warps=max(1, lanes // 512),
         )
     return out
 
