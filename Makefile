@@ -7,7 +7,7 @@ demo: .venv/base
 	$(BIN)/python -m facedet_torch.evaluate
 
 test: .venv/dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -16,7 +16,9 @@ if [ "${1:-}" = train ]; then
   exec python -m facedet_torch.train data_root=packed/data device="$device" "${@:2}"
 fi
 
-PRETEND_GPU=$([ "$device" = cpu ] && echo cuda:0) python -m pytest -q -m cuda --tb=short tests
+tests=(-m cuda tests)
+if [ "$device" = cpu ]; then tests=(tests/jit/test_other_targets.py -k "interpreter or pretend"); fi
+python -m pytest -q --tb=short "${tests[@]}"
 status=$?
 python -m pytest -q benchmarks/test_{scan,detectors,pictures}.py --device "$device" --tb=short \
   --benchmark-max-time=0.3 --benchmark-columns=median --benchmark-quiet --benchmark-json=benchmarks.json "$@" || status=$?

@@ -15,7 +15,7 @@ from typing import Annotated
 from tqdm import tqdm
 
 from facedet_torch.archive import command
-from facedet_torch.archive.command import SHOWN_ERRORS, many
+from facedet_torch.archive.command import SHOWN_ERRORS
 from facedet_torch.archive.exporting import Exports
 from facedet_torch.archive.inputs import Inputs, read_list
 from facedet_torch.archive.journal import Journal, Totals
@@ -23,7 +23,7 @@ from facedet_torch.archive.local import LocalPool
 from facedet_torch.archive.messages import Options, Pool, Setup
 from facedet_torch.archive.planning import plan
 from facedet_torch.archive.supervisor import Supervisor
-from facedet_torch.errors import InputError
+from facedet_torch.errors import InputError, many
 from facedet_torch.rows import PDF_DPI, Row
 from facedet_torch.settings import Count, between, checked
 

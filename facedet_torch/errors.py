@@ -84,3 +84,7 @@ def require(module: str, purpose: str, extra: str) -> ModuleType:
 def check_choice(what: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
         raise InputError(f"unknown {what} {brief(value)}; choose from {', '.join(map(str, choices))}")
+
+
+def many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

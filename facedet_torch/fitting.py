@@ -14,7 +14,7 @@ from facedet_torch.config import as_list, dataset_from
 from facedet_torch.data.demo import open_demo
 from facedet_torch.detector import Detector
 from facedet_torch.detectors import load
-from facedet_torch.errors import InputError
+from facedet_torch.errors import InputError, many
 from facedet_torch.evaluation.drawing import GREYS, panels
 from facedet_torch.evaluation.unconstrained.validation import ap_by_height, share_found
 from facedet_torch.fcn.detector import FCN
@@ -88,8 +88,10 @@ def fit_fcn(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoi
 
 def _validate(trained: FCN, start: FCN | None, held_out: list[Sample]) -> float:
     """Print the APs on the held-out images, and return their mean gain."""
-    print(f"Held out: {len(held_out)} images, with {sum(map(len, held_out))} faces.")
+    print(f"Held out: {many(len(held_out), 'image')}, with {many(sum(map(len, held_out)), 'face')}.")
     after = ap_by_height(trained, held_out)
+    if not after:
+        print("That leaves the model unchecked. Compare it with `evaluate`, on pictures that it was not trained on.")
     before = ap_by_height(start, held_out) if start else {}
     for faces, ap in after.items():
         print(f"Held-out AP, {faces} faces: {ap:.3f}" + (f" (before: {before[faces]:.3f})" if before else ""))

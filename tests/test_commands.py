@@ -164,7 +164,7 @@ def test_fine_tuning_learns_line_drawings_and_keeps_the_rest(command, astronaut,
     Path("a.csv").write_text("image,x1,y1,x2,y2\na.png,80,52,175,170\n")
     status, printed, _ = command("train", "model=fcn", "faces=a.csv", "out=own.safetensors", "model.training.steps=120")
     start, tuned = fd.load(), fd.load("own.safetensors")
-    assert status == 0 and "Held out: 0 images" in printed
+    assert status == 0 and "Held out: 0 images" in printed and "unchecked" in printed
     assert tuned(drawing, 0.02).scores[0] > max(start(drawing, 0.02).scores.tolist(), default=0) + 0.2
     before, after = start(astronaut), tuned(astronaut)
     assert len(after) == 1 and (after.landmarks - before.landmarks).abs().max() < 2.5

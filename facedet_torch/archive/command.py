@@ -13,7 +13,7 @@ from facedet_torch.archive.exporters import FORMATS, crops
 from facedet_torch.archive.exporters.base import FileFormat
 from facedet_torch.archive.exporting import Outputs, Problem
 from facedet_torch.archive.journal import Totals
-from facedet_torch.errors import InputError, quiet_when_unread, show_notices
+from facedet_torch.errors import InputError, many, quiet_when_unread, show_notices
 from facedet_torch.settings import CropSize, between, checked
 
 SHOWN_ERRORS = 10
@@ -66,10 +66,6 @@ def report(problems: Iterable[Problem]) -> Unexported:
 
 def describe_totals(totals: Totals) -> str:
     return f"{many(totals.faces, 'face')} in {many(totals.images, 'image')} from {many(totals.files, 'file')}"
-
-
-def many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def run(job: Callable[[], int]) -> NoReturn:

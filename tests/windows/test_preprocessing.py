@@ -67,9 +67,9 @@ def test_every_route_of_project_gives_the_dot_products(grey, device, preprocessi
     windows = Windows.from_sheet(grey.to(device), sheet, preprocessing, backend)
     weights = torch.randn(count, 20, 20, device=device) / 20
     for some in (windows, windows[::97]):
-        pixels, projection = some.pixels().flatten(1).double(), some.project(weights)
-        torch.testing.assert_close(
-            projection.dots.T.double(), (pixels - 128) @ weights.flatten(1).double().T, rtol=0, atol=1e-2
-        )
-        torch.testing.assert_close(projection.mean.double(), pixels.mean(1), rtol=0, atol=1e-3)
-        torch.testing.assert_close(projection.spread.double(), pixels.var(1, correction=0) * 400, rtol=1e-5, atol=1e-2)
+        pixels = some.pixels().flatten(1).cpu().double()  # MPS has no float64
+        projection = some.project(weights)
+        dots, mean, spread = (part.cpu().double() for part in (projection.dots, projection.mean, projection.spread))
+        torch.testing.assert_close(dots.T, (pixels - 128) @ weights.flatten(1).cpu().double().T, rtol=0, atol=1e-2)
+        torch.testing.assert_close(mean, pixels.mean(1), rtol=0, atol=1e-3)
+        torch.testing.assert_close(spread, pixels.var(1, correction=0) * 400, rtol=1e-5, atol=1e-2)
