@@ -77,6 +77,12 @@ def fetch(tensors: Sequence[Tensor]) -> list[Tensor]:
     return under_way + [tensor.cpu() for tensor in tensors[-1:]]
 
 
+def fetch_each(lots: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
+    """As `fetch`, with one wait for several lots."""
+    fetched = iter(fetch([tensor for lot in lots for tensor in lot]))
+    return [[next(fetched) for _ in lot] for lot in lots]
+
+
 def first_true(mask: Tensor, room: int) -> tuple[Tensor, Tensor]:
     """`nonzero` with no wait: `room` indices, of which the spare ones repeat the last; and how many there should be."""
     running = mask.cumsum(0)

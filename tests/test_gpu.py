@@ -5,6 +5,7 @@ import os
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -92,6 +93,28 @@ def test_a_classifiers_waits_do_not_grow(name, astronaut):
     small, large = (counted(lambda s=side: detector(astronaut[:, :s, :s], min_size=60))[0] for side in sides)
     stages = 6 if name == "adaboost" and not INTERPRETED else 0  # plain torch lists the survivors of each
     assert len(small) == len(large) <= 1 + stages, large
+
+
+@on_cuda
+@plain
+@pytest.mark.parametrize("name", ["fcn", "perceptron"])
+def test_images_with_passes_of_their_own_share_a_wait(name, head, monkeypatch):
+    monkeypatch.setattr("facedet_torch.fcn.sheets.LARGE", 100 * 80)
+    detector, images = fd.load(name, DEVICE), [head[:, :, : 85 - 3 * n] for n in range(5)]
+    waits, _ = counted(lambda: detector(images))
+    assert len(waits) == 1
+    for found, expected in zip(detector(images), fd.load(name, "cpu")(images), strict=True):
+        assert_same(found, expected)
+
+
+@plain
+@pytest.mark.parametrize("name", ["fcn", "fcn-large"])
+def test_a_pass_keeps_to_its_budget(name, astronaut):
+    detector, image, budget = fd.load(name, DEVICE), astronaut.repeat(1, 3, 3).to(DEVICE), 2**26
+    search = detector.search()
+    card.capacity = card.used + budget
+    work = partial(detector._find, reference, [image], search, 0.0)
+    assert len(devices.within_memory(work, detector.device, 0, budget, budget)) == 1
 
 
 @plain

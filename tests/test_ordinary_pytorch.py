@@ -113,6 +113,14 @@ def test_the_version(command):
     assert command("--version")[:2] == (0, f"facedet {fd.__version__}\n")
 
 
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_autocast_moves_no_box(backend, astronaut):
+    detector, image = fd.load(device="cpu", backend=backend), astronaut[:, :256].repeat(1, 1, 3)
+    with torch.autocast("cpu"):
+        found = detector(image)
+    assert len(found) == 3 and found.to_dicts() == detector(image).to_dicts()
+
+
 def test_full_precision_lasts_until_the_last_thread_leaves(request):
     kinds = torch.backends.cudnn.conv, torch.backends.cuda.matmul
     for kind in kinds:

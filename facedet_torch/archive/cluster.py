@@ -114,4 +114,5 @@ def _scan_on_worker(job: str, stored: list[Any], device: str, tasks: list[Task])
     try:
         yield from _installed[job, device].scan(tasks)
     except Exception as error:
+        _installed.clear()  # or the next task would meet the pages that failed
         yield [Lost([task.file for task in tasks], describe_failure(error))]

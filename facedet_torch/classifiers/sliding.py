@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -11,10 +11,11 @@ from torch import Tensor
 from facedet_torch import classifiers
 from facedet_torch.classifiers.base import Classifier
 from facedet_torch.detector import Detector, Search, move_faces
-from facedet_torch.devices import fetch, first_true, send, within_memory
+from facedet_torch.devices import fetch, fetch_each, first_true, send, within_memory
 from facedet_torch.images import ImageLike, as_pixels, to_grey
 from facedet_torch.settings import checked
 from facedet_torch.structures import Detections
+from facedet_torch.tracing import pieces
 from facedet_torch.windows import Windows
 from facedet_torch.windows.backend import choose_backend
 from facedet_torch.windows.preprocessing import Preprocessing
@@ -25,6 +26,7 @@ NMS_OVERLAP = 0.3
 RIVALS = 2000
 PLACES_A_PIXEL = 4  # in which ties are ordered: the finest step of a window is a fifth of a pixel
 LEAST_ROOM = 2**14  # for the hits of a sheet on a GPU, which are fetched before their number is known
+IMAGES_A_WAIT = 32
 WINDOWS_A_HIT = 128  # or room for one in so many windows
 
 
@@ -105,41 +107,51 @@ class SlidingWindow(Detector):
 
     def detect(self, images: Sequence[Tensor], search: Search) -> list[Detections]:
         device = self.device
-        found = [within_memory(partial(self._detect, image, search), device, image[0].numel()) for image in images]
+        found = []
+        for piece in pieces(len(images), IMAGES_A_WAIT):
+            pixels = max((image[0].numel() for image in images[piece]), default=0)
+            found += within_memory(partial(self._detect, images[piece], search), device, pixels)
         return move_faces(found, device)
 
-    def _detect(self, pixels: Tensor, search: Search) -> Detections:
-        """The result lies on the host."""
-        grey = self._grey(pixels)
+    def _detect(self, images: Sequence[Tensor], search: Search) -> list[Detections]:
+        """The results lie on the host."""
+        least = max(search.threshold, self.classifier.floor)
+        if self.device.type == "cpu" or least == -math.inf:
+            return [self._suppressed(self._hits(image, search, least), search) for image in images]
+        shortlists = fetch_each([self._shortlist(image, search, least) for image in images])
+        found = []
+        for image, columns in zip(images, shortlists, strict=True):
+            by_sheet = list(zip(columns[0::3], columns[1::3], columns[2::3], strict=True))
+            has_room = all(count <= len(scores) for _, scores, count in by_sheet)
+            listed = (Detections(boxes[:count], scores[:count]) for boxes, scores, count in by_sheet)
+            found.append(self._suppressed(listed if has_room else self._hits(image, search, least), search))
+        return found
+
+    def _suppressed(self, by_sheet: Iterable[Detections], search: Search) -> Detections:
         most = search.max_faces * RIVALS
         parts = [Detections(torch.zeros(0, 4), torch.zeros(0))]
-        for hits in self._hits(grey, self._pyramid(grey, search), max(search.threshold, self.classifier.floor)):
+        for hits in by_sheet:
             parts.append(hits)
             if sum(map(len, parts)) > 2 * most:
                 parts = [_best_first(Detections.cat(parts))[:most]]
         found = _best_first(Detections.cat(parts))[:most]
-        return found[choose_backend(self.backend, grey.device).nms(found.boxes, NMS_OVERLAP, search.max_faces)]
+        return found[choose_backend(self.backend, self.device).nms(found.boxes, NMS_OVERLAP, search.max_faces)]
 
-    def _hits(self, grey: Tensor, pyramid: tuple[Level, ...], least: float) -> Iterator[Detections]:
+    def _hits(self, pixels: Tensor, search: Search, least: float) -> Iterator[Detections]:
         """Each sheet's windows that score above `least`, on the host."""
-        if not grey.is_cpu and least > -math.inf and (hits := self._few_hits(grey, pyramid, least)) is not None:
-            yield from hits
-            return
-        for sheet, _, scores in self.scan(grey, pyramid):
+        grey = self._grey(pixels)
+        for sheet, _, scores in self.scan(grey, self._pyramid(grey, search)):
             chosen = (scores > least).nonzero()[:, 0]
             yield Detections(*fetch([sheet.boxes(chosen), scores[chosen]]))
 
-    def _few_hits(self, grey: Tensor, pyramid: tuple[Level, ...], least: float) -> list[Detections] | None:
-        """With one wait for all the sheets. None if one has more hits than there was room for."""
+    def _shortlist(self, pixels: Tensor, search: Search, least: float) -> list[Tensor]:
+        """As `_hits`, with no wait: for each sheet, boxes and scores in a fixed room, and how many there should be."""
+        grey = self._grey(pixels)
         columns = []
-        for sheet, _, scores in self.scan(grey, pyramid):
+        for sheet, _, scores in self.scan(grey, self._pyramid(grey, search)):
             chosen, count = first_true(scores > least, max(LEAST_ROOM, len(scores) // WINDOWS_A_HIT))
             columns += [sheet.boxes(chosen), scores[chosen], count]
-        columns = fetch(columns)
-        by_sheet = list(zip(columns[0::3], columns[1::3], columns[2::3], strict=True))
-        if any(count > len(scores) for _, scores, count in by_sheet):
-            return None
-        return [Detections(boxes[:count], scores[:count]) for boxes, scores, count in by_sheet]
+        return columns
 
     def _grey(self, pixels: Tensor) -> Tensor:
         return to_grey(send(pixels, self.device))

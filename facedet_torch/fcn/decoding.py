@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from facedet_torch.boxes import centres, contains, iou, longer_side, nms, sides
+from facedet_torch.devices import full_precision
 from facedet_torch.fcn.layers import BOX_UNIT, CENTRE, LOG_SIZE, LOGIT, MAX_LOG_SIZE, POINTS, Grid
 from facedet_torch.fcn.pyramid import HANDOVER_MAX, Tile
 from facedet_torch.structures import Detections
@@ -142,7 +143,8 @@ def _voted(faces: Candidates, voters: Candidates) -> Candidates:
     total = weights.sum(1, keepdim=True)
 
     def moved(ours: Tensor, theirs: Tensor) -> Tensor:
-        return (weights @ theirs + OWN_VOTE * ours) / (total + OWN_VOTE)
+        with full_precision(weights.device):
+            return (weights @ theirs + OWN_VOTE * ours) / (total + OWN_VOTE)
 
     landmarks = moved(faces.landmarks.flatten(1), voters.landmarks.flatten(1))
     return Candidates(moved(faces.boxes, voters.boxes), faces.scores, landmarks.unflatten(1, (5, 2)))

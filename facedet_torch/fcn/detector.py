@@ -23,6 +23,7 @@ from facedet_torch.fcn.sheets import Slot, Stack
 from facedet_torch.structures import Detections
 
 PASS_BYTES = 2**29  # that the network's maps may take at a time on a CPU
+INPUT_BYTES = 32  # on a GPU, for a pixel as floats and for those of the other passes that share a wait
 MAX_BATCH = 4096  # images
 
 
@@ -75,7 +76,10 @@ class FCN(Detector):
     ) -> list[Detections]:
         """The results lie on the host."""
         device = self.device
-        most_pixels = (PASS_BYTES if device.type == "cpu" else memory_budget()) // self.bytes_a_pixel
+        if device.type == "cpu":
+            most_pixels = PASS_BYTES // self.bytes_a_pixel
+        else:
+            most_pixels = memory_budget() // (self.bytes_a_pixel + INPUT_BYTES)
         stacks = (
             Stack([Slot(index, tile) for index in indices], pixels)
             for indices, batch in _batches(images, device, most_pixels)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from facedet_torch.devices import full_precision, memory_budget
 from facedet_torch.fcn.decoding import candidates, hits, select
-from facedet_torch.fcn.layers import CONTRAST, GREY, PATCH, Layer, LayerSpec, covering, map_strides
+from facedet_torch.fcn.layers import CONTRAST, GREY, PATCH, Layer, LayerSpec, covering, last_readers, map_strides
 from facedet_torch.tracing import pieces
 
 __all__ = ["candidates", "downsample", "hits", "predict", "prepare", "select"]
@@ -27,17 +27,22 @@ def predict(plan: Sequence[Layer], pixels: Tensor, widths: Tensor | None = None)
 
     On a sheet, `widths` tells for every PATCH rows how far the tile there reaches. Cells past that predict -inf.
     """
-    maps: list[Tensor] = []
+    maps: dict[int, Tensor] = {}
+    outputs = []
+    last_reader = last_readers(plan)
     strides = map_strides(layer.spec for layer in plan)
     is_outside = None if widths is None else widths[:, None] <= _patch_starts(pixels)
     with full_precision(pixels.device):
         for index, (spec, weight, bias) in enumerate(plan):
-            source = maps[spec.source] if maps else normalised(pixels)
-            maps.append(finish_layer(spec, F.conv2d(source, weight, bias, spec.step, spec.padding), maps))
+            source = maps[spec.source] if index else normalised(pixels)
+            maps[index] = finish_layer(spec, F.conv2d(source, weight, bias, spec.step, spec.padding), maps)
             if is_outside is not None:
                 step = strides[index] // PATCH
-                maps[-1].masked_fill_(is_outside[::step, ::step], -math.inf if spec.is_output else 0)
-    return flattened([own for own, layer in zip(maps, plan, strict=True) if layer.spec.is_output])
+                maps[index].masked_fill_(is_outside[::step, ::step], -math.inf if spec.is_output else 0)
+            if spec.is_output:
+                outputs.append(maps[index])
+            maps = {own: kept for own, kept in maps.items() if last_reader.get(own, 0) > index}
+    return flattened(outputs)
 
 
 def _patch_starts(pixels: Tensor) -> Tensor:
@@ -69,7 +74,7 @@ def normalised(pixels: Tensor) -> Tensor:
     return padded.expand(-1, 3, -1, -1).to(torch.float32, memory_format=layout).sub_(GREY).div_(CONTRAST)
 
 
-def finish_layer(spec: LayerSpec, sums: Tensor, maps: Sequence[Tensor]) -> Tensor:
+def finish_layer(spec: LayerSpec, sums: Tensor, maps: Sequence[Tensor] | dict[int, Tensor]) -> Tensor:
     """Add the coarser map, if there is one, and apply the activation."""
     if spec.coarser is not None:
         enlarged = F.interpolate(maps[spec.coarser], scale_factor=2)

@@ -6,19 +6,21 @@ clears what lies outside them, so each gets the result that it would alone. Only
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from facedet_torch.devices import fetch, first_true, send
+from facedet_torch.devices import fetch, fetch_each, first_true, send
 from facedet_torch.fcn.decoding import Anchors, Hits, anchors
 from facedet_torch.fcn.layers import CELL, GREY, LOGIT, PATCH, Grid
 from facedet_torch.fcn.pyramid import Tile
 
 LARGE = 2**22  # pixels: a stack this large keeps a GPU busy by itself
 LEAST_ROOM = 4096  # for the hits of a pass, which are fetched before their number is known
+PASSES_A_WAIT = 4  # of full size, or more that are smaller
 CELLS_A_HIT = 128  # or room for one in so many cells
 
 Predict = Callable[[Tensor, Tensor | None], Tensor]  # a back end's, with its plan
@@ -42,55 +44,84 @@ class Stack(NamedTuple):
         """The rows that each takes on a sheet: whole cells, and one more as the gap."""
         return CELL * (math.ceil(self.pixels.shape[2] / CELL) + 1)
 
+    @property
+    def rows(self) -> int:
+        return len(self.slots) * self.pitch
+
+
+class Shortlist(NamedTuple):
+    """A pass's hits, in a fixed room."""
+
+    cells: Tensor  # their numbers, which go on from image to image
+    predictions: Tensor
+    total: Tensor  # how many there are, which may be more than the room
+
 
 def scan(
     stacks: Iterable[Stack], predict: Predict, strides: tuple[int, ...], min_logit: float, most_pixels: int
 ) -> Iterator[tuple[Slot, Hits]]:
-    """Each slot's hits, on the host. It waits once for each pass."""
-    for group in _groups(stacks, most_pixels):
-        pixels, widths = (group[0].pixels, None) if len(group) == 1 else _sheet(group)
-        cells, predictions = _fetch_hits(predict(pixels, widths).flatten(0, 1), min_logit)
-        yield from _by_slot(group, Grid(pixels.shape[2], pixels.shape[3], strides), cells, predictions)
+    """Each slot's hits, on the host. A few passes share one wait, and a crowd costs another pass."""
+    launch = partial(_launch, predict, min_logit)
+    for groups in _rounds(_groups(stacks, most_pixels), PASSES_A_WAIT * most_pixels):
+        shortlists = fetch_each([launch(group, LEAST_ROOM) for group in groups])
+        for group, (cells, predictions, total) in zip(groups, shortlists, strict=True):
+            if total > len(cells):
+                cells, predictions, total = fetch(launch(group, int(total)))
+            yield from _by_slot(group, Grid(*_shape(group), strides), cells[:total], predictions[:total])
 
 
 def _groups(stacks: Iterable[Stack], most_pixels: int) -> Iterator[list[Stack]]:
+    """Each takes one pass."""
     group: list[Stack] = []
     height = width = 0
     for stack in stacks:
-        rows, columns = len(stack.slots) * stack.pitch, stack.pixels.shape[3]
-        is_large = rows * columns >= LARGE
-        if group and (is_large or (height + rows) * max(width, columns) > most_pixels):
+        rows, columns = stack.rows, stack.pixels.shape[3]
+        if rows * columns >= LARGE:
+            yield [stack]
+            continue
+        if group and (height + rows) * max(width, columns) > most_pixels:
             yield group
             group, height, width = [], 0, 0
-        if is_large:
-            yield [stack]
-        else:
-            group.append(stack)
-            height, width = height + rows, max(width, columns)
+        group.append(stack)
+        height, width = height + rows, max(width, columns)
     if group:
         yield group
 
 
-def _fetch_hits(predictions: Tensor, min_logit: float) -> tuple[Tensor, Tensor]:
-    """Their cells' numbers, which go on from image to image, and their predictions. A crowd costs a second wait."""
-    is_hit = predictions[:, LOGIT] > min_logit
-    room = max(LEAST_ROOM, len(is_hit) // CELLS_A_HIT)
-    while True:
-        cells, count = first_true(is_hit, room)
-        cells, chosen, count = fetch([cells, predictions[cells], count])
-        if count <= room:
-            return cells[:count], chosen[:count]
-        room = int(count)
+def _rounds(groups: Iterable[list[Stack]], most_pixels: int) -> Iterator[list[list[Stack]]]:
+    """The groups that share a wait. Their pixels stay on the device until then."""
+    taken = []
+    pixels = 0
+    for group in groups:
+        taken.append(group)
+        pixels += sum(stack.rows * stack.pixels.shape[3] for stack in group)
+        if pixels >= most_pixels:
+            yield taken
+            taken, pixels = [], 0
+    if taken:
+        yield taken
+
+
+def _launch(predict: Predict, min_logit: float, group: Sequence[Stack], least_room: int) -> Shortlist:
+    pixels, widths = (group[0].pixels, None) if len(group) == 1 else _sheet(group)
+    predictions = predict(pixels, widths).flatten(0, 1)
+    cells, total = first_true(predictions[:, LOGIT] > min_logit, max(least_room, len(predictions) // CELLS_A_HIT))
+    return Shortlist(cells, predictions[cells], total)
+
+
+def _shape(group: Sequence[Stack]) -> tuple[int, int]:
+    """The height and width of its sheet, or of each image of a lone stack."""
+    width = max(stack.pixels.shape[3] for stack in group)
+    return group[0].pixels.shape[2] if len(group) == 1 else sum(stack.rows for stack in group), width
 
 
 def _sheet(group: Sequence[Stack]) -> tuple[Tensor, Tensor]:
     """Its pixels (1, 3, H, W), and for every PATCH rows the width of the tile there."""
     device = group[0].pixels.device
-    heights = [len(stack.slots) * stack.pitch for stack in group]
-    width = max(stack.pixels.shape[3] for stack in group)
-    sheet = torch.full((sum(heights), width, 3), GREY, dtype=torch.uint8, device=device)
+    height, width = _shape(group)
+    sheet = torch.full((height, width, 3), GREY, dtype=torch.uint8, device=device)
     widths = []
-    for stack, rows in zip(group, sheet.split(heights), strict=True):
+    for stack, rows in zip(group, sheet.split([stack.rows for stack in group]), strict=True):
         count, _, tall, wide = stack.pixels.shape
         rows.view(count, stack.pitch, width, 3)[:, :tall, :wide] = stack.pixels.permute(0, 2, 3, 1)
         widths += [np.where(np.arange(0, stack.pitch, PATCH) < tall, wide, 0)] * count
@@ -98,7 +129,6 @@ def _sheet(group: Sequence[Stack]) -> tuple[Tensor, Tensor]:
 
 
 def _by_slot(group: Sequence[Stack], grid: Grid, cells: Tensor, predictions: Tensor) -> Iterator[tuple[Slot, Hits]]:
-    """`grid` is that of the sheet, or of each image of a lone stack."""
     slots = [slot for stack in group for slot in stack.slots]
     pitches = torch.tensor([stack.pitch for stack in group for _ in stack.slots], dtype=torch.float32)
     tops = pitches.cumsum(0) - pitches

@@ -112,7 +112,7 @@ def stem_kernel(
     pixels: tl.tensor,
     image_pitch: tl.int64,
     row_pitch: tl.int64,
-    column_pitch: tl.tensor,
+    column_pitch: tl.int64,
     channel_pitch: tl.int64,
     tall: tl.tensor,
     wide: tl.tensor,
