@@ -26,11 +26,13 @@ class _Face(msgspec.Struct):
     box: tuple[Number, Number, Number, Number]
     score: Annotated[float, Meta(ge=-1e38, le=1e38)] | None = None
     landmarks: tuple[Point, Point, Point, Point, Point] | None = None
+    turn: float = 0
 
 
 class _Row(msgspec.Struct):
     faces: list[_Face]
     page: Annotated[int, Meta(ge=0, le=10**9)] | None = 0
+    turn: float = 0
     width: Annotated[float, Meta(ge=0, le=FARTHEST)] | None = None
     height: Annotated[float, Meta(ge=0, le=FARTHEST)] | None = None
 
@@ -63,7 +65,7 @@ def _completed(row: Any) -> Row:
         if isinstance(face, dict) and face.get("landmarks") is not None:
             face["landmarks"] = _in_pairs(face["landmarks"])
     known = msgspec.convert(row, _Row)
-    if not isinstance(row.get("path"), str) or not row["path"]:
+    if not isinstance(row.get("path"), str) or not row["path"] or "\0" in row["path"]:
         raise ValueError("It has no path")
     has_size = known.width and known.height
     width, height = (round(known.width or 0), round(known.height or 0)) if has_size else (None, None)
@@ -78,12 +80,15 @@ def _in_pairs(landmarks: Any) -> Any:
     return [landmarks[start : start + 2] for start in range(0, 10, 2)] if is_flat else landmarks or None
 
 
-def without_stray_landmarks(face: Face) -> Face:
+def without_stray_landmarks(face: Face, width: int | None, height: int | None) -> Face:
     """Whoever adds a face by copying another and changing its box leaves the other's landmarks behind."""
     points = [point for point in face["landmarks"] or () if None not in point]
     left, top, right, bottom = face["box"]
     if points:
-        middle = [sum(axis) / len(points) for axis in zip(*points, strict=True)]
-        if math.dist(middle, ((left + right) / 2, (top + bottom) / 2)) > 0.75 * max(right - left, bottom - top):
+        x, y = (sum(axis) / len(points) for axis in zip(*points, strict=True))
+        is_inside = left <= x <= right and top <= y <= bottom
+        is_cut_off = left <= 0 or top <= 0 or right >= (width or math.inf) or bottom >= (height or math.inf)
+        is_near = math.dist((x, y), ((left + right) / 2, (top + bottom) / 2)) <= 0.75 * max(right - left, bottom - top)
+        if not (is_inside or (is_cut_off and is_near)):  # a box ends at the picture's edge, and landmarks do not
             return face | {"landmarks": None}
     return face

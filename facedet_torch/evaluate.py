@@ -39,6 +39,7 @@ def compare(
 
     if isinstance(models, Mapping):
         models = [{"name": name, "model": model} for name, model in models.items()]
+    models, datasets = (own if isinstance(own, list | tuple) else [own] for own in (models, datasets))
     defaults = read_conf("evaluate.yaml") | read_conf("experiment/unconstrained.yaml")
     for name in settings:
         check_choice("setting", name, defaults)

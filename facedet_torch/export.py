@@ -49,6 +49,7 @@ def export(arguments: argparse.Namespace) -> int:
     if math.isnan(arguments.threshold or 0):
         raise InputError("threshold cannot be nan")
     source = Source(arguments.source, arguments.threshold, arguments.images, arguments.classes)
+    outputs = replace(outputs, are_corrections=not source.settings)
     with (
         tempfile.TemporaryDirectory(prefix=".facedet") as scratch,
         source.as_journal(Path(scratch), remembers=bool(outputs.formats)) as journal,

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 # A few accented names cannot tell one Latin code page from another, so the Western one stands for them all.
 ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp932 cp949 gb18030 big5".split()  # noqa: SIM905
+MARK = ".facedet"  # in a folder of exports: the digest of the settings that they were made with
 SAMPLES = 8  # parts of a large file that its fingerprint reads
 SAMPLE_BYTES = 2**14
 

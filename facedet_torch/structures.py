@@ -37,6 +37,8 @@ class Detections:
 
     def __getitem__(self, index: Any) -> "Detections":
         """Filter every column with one mask, slice or index."""
+        if isinstance(index, Tensor) and isinstance(self.scores, np.ndarray):  # NumPy takes one element for a number
+            index = index.cpu().numpy()
         if isinstance(index, int) or getattr(index, "ndim", None) == 0:
             index = [int(index)]
         elif isinstance(index, slice) and index.step:  # which would leave gaps that `view` refuses
@@ -109,13 +111,14 @@ class Detections:
         faces = sorted(faces, key=lambda face: -face["score"])
 
         def column(values: list[Any], *shape: int) -> Tensor:
-            return torch.from_numpy(np.array([np.ravel(own) for own in values], np.float32)).view(len(faces), *shape)
+            flat = [np.ravel(own.tolist() if isinstance(own, Tensor) else own) for own in values]
+            return torch.from_numpy(np.array(flat, np.float32)).view(len(faces), *shape)
 
-        points = [face.get("landmarks") for face in faces]
+        points = {n: own for n, face in enumerate(faces) if (own := face.get("landmarks")) is not None and len(own)}
         return Detections(
             column([face["box"] for face in faces], 4),
             column([face["score"] for face in faces]),
-            column([own or [math.nan] * 10 for own in points], 5, 2) if any(points) else None,
+            column([points.get(n, [math.nan] * 10) for n in range(len(faces))], 5, 2) if points else None,
         )
 
     @staticmethod

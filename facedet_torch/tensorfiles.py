@@ -1,5 +1,6 @@
 """Tensors and text in a safetensors file: the form of model files and of checkpoints."""
 
+import os
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -34,7 +35,7 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, st
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113  # which, unlike a Path, takes a name that is too long
         raise InputError(f"no model file at {path}")
     try:
         with safe_open(path, "pt") as file:

@@ -113,6 +113,24 @@ def test_the_version(command):
     assert command("--version")[:2] == (0, f"facedet {fd.__version__}\n")
 
 
+@pytest.mark.parametrize("convert", [torch.clone, torch.Tensor.numpy])
+def test_dicts_may_hold_arrays(faces, convert):
+    columns = zip(faces.boxes, faces.scores.tolist(), faces.landmarks, strict=True)
+    given = [{"box": convert(box), "score": score, "landmarks": convert(points)} for box, score, points in columns]
+    assert fd.Detections.from_dicts(given).to_dicts() == faces.to_dicts()
+
+
+def test_a_tensor_indexes_one_face_in_numpy(faces):
+    assert faces[:1].numpy()[faces[:1].scores > 0].boxes.shape == (1, 4)
+
+
+@pytest.mark.parametrize("name", ["a" * 9000, "a+/" * 9000], ids=["a name", "a path"])
+def test_a_long_model_name_is_not_quoted_whole(name):
+    with pytest.raises(fd.InputError) as raised:
+        fd.load(name)
+    assert len(str(raised.value)) < 1100
+
+
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 def test_autocast_moves_no_box(backend, astronaut):
     detector, image = fd.load(device="cpu", backend=backend), astronaut[:, :256].repeat(1, 1, 3)

@@ -22,11 +22,11 @@ Workers = Annotated[int, between(1, 1024)] | None
 
 class Unexported(NamedTuple):
     failed: int  # files
-    kept: int  # other programs' sidecars
+    kept: int  # sidecars of other programs, or with corrections
 
     def __str__(self) -> str:
         failed = f" {many(self.failed, 'file')} could not be exported."
-        kept = f" {many(self.kept, 'sidecar')} of other programs left unchanged."
+        kept = f" {many(self.kept, 'sidecar')} of other programs or with corrections left unchanged."
         return failed * bool(self.failed) + kept * bool(self.kept)
 
 

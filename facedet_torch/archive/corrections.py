@@ -5,6 +5,7 @@ knows the other's exports, and else in a file of its own beside the source.
 """
 
 import hashlib
+import itertools
 import json
 import math
 import os
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from facedet_torch.archive.inputs import absolute
 from facedet_torch.archive.journal import FORMAT, WRITTEN, File, Journal, state_error
 from facedet_torch.archive.naming import export_name
+from facedet_torch.archive.whereabouts import likeliest
 from facedet_torch.edited import holds_rows, read_rows, without_stray_landmarks
 from facedet_torch.errors import InputError
 from facedet_torch.files import fingerprint, stamp_of
@@ -27,6 +29,7 @@ from facedet_torch.rows import Face, Row, make_row
 if TYPE_CHECKING:
     from facedet_torch.structures import Sample
 
+TELLING_ROWS = 1000  # from which it is judged where the pictures lie
 LABELLED_SCORE = 1.0  # of a face that has none
 
 
@@ -106,26 +109,21 @@ class Source:
 
     def _rows(self, journal: Journal) -> Iterator[tuple[str, str, Row]]:
         """Each with the words for its place, and its picture's absolute path."""
+        paths = [row["path"] for _, row in itertools.islice(read_rows(self.path), TELLING_ROWS)]
+        whereabouts = likeliest(paths, self.real, self.images)
         for where, row in read_rows(self.path):
-            yield where, self._find(row["path"].replace("\0", ""), self._scanned(journal, row["path"])), row
+            picture = whereabouts.of(row["path"])
+            if self.images:
+                row["path"] = _shown(picture)
+            elif (scanned := self._scanned(journal, row["path"])) and not os.path.isfile(picture):  # noqa: PTH113
+                picture = os.fsdecode(scanned.absolute)
+            yield where, picture, row
 
     def _scanned(self, journal: Journal, shown: str) -> Scanned | None:
         query = """SELECT id, absolute, stamp, fingerprint, export_name FROM ledger.files
             WHERE shown = ? AND EXISTS (SELECT 1 FROM ledger.rows WHERE file = id)"""
         found = journal.one(query, os.fsencode(shown)) if self.settings else None
         return found and Scanned(*found)
-
-    def _find(self, shown: str, scanned: Scanned | None) -> str:
-        """A row's path starts where `detect` ran, which is most likely here, or at or above the rows' folder."""
-        if self.images:
-            parts = Path(shown).parts[Path(shown).is_absolute() :]
-            places = [self.images.joinpath(*parts[start:]) for start in range(len(parts))]
-        else:
-            places = [Path(shown), *(folder / shown for folder in self.real.parents)]
-            places += [Path(os.fsdecode(scanned.absolute))] if scanned else []
-        present = [str(place) for place in places if os.path.isfile(place)]  # noqa: PTH113
-        same = (place for place in present if scanned and len(present) > 1 and _is_same(place, scanned))
-        return absolute(next(same, present[0] if present else shown))
 
     def _labels(self) -> Iterator[tuple[str, str, Row]]:
         from facedet_torch.data import open_dataset  # with torch, which rows do not need
@@ -135,8 +133,11 @@ class Source:
             if not isinstance(sample.image, Path):
                 raise InputError(f"{sample.name} is no picture file of its own, so it cannot be exported")
             picture = absolute(str(sample.image))
-            shown = Path(picture).relative_to(Path.cwd()) if Path(picture).is_relative_to(Path.cwd()) else picture
-            yield f"{self.path}, {sample.name}", picture, make_row(str(shown), sample.page, None, _faces_of(sample))
+            yield (
+                f"{self.path}, {sample.name}",
+                picture,
+                make_row(_shown(picture), sample.page, None, _faces_of(sample)),
+            )
 
     def _finished(self, row: Row, picture: str, where: str) -> Row:
         """With its size, and only the faces that pass."""
@@ -149,13 +150,17 @@ class Source:
             left, top, right, bottom = face["box"]
             if not (left <= right and top <= bottom):
                 raise InputError(f"{where}: a box is x1, y1, x2, y2, and {face['box']} ends before it starts")
+            if face["score"] is None and (left == right or top == bottom):
+                raise InputError(f"{where}: the box {face['box']} has no area")
+            if max(face["box"]) <= 1 < min(row["width"], row["height"]) and face["score"] is None:
+                raise InputError(f"{where}: {face['box']} is in shares of the image; give it in pixels")
             if right < 0 or bottom < 0 or left > row["width"] or top > row["height"]:
                 raise InputError(f"{where}: {face['box']} lies outside the picture, {row['width']}×{row['height']}")
             if face["score"] is None:
                 faces.append(face | {"score": LABELLED_SCORE})
             elif self.threshold is None or face["score"] > self.threshold:
                 faces.append(face)
-        return row | {"faces": list(map(without_stray_landmarks, faces))}
+        return row | {"faces": [without_stray_landmarks(face, row["width"], row["height"]) for face in faces]}
 
     def _name_exports(self, journal: Journal, file: File) -> None:
         """A file keeps the names of its job's exports while its rows are the job's. Any change gives new ones."""
@@ -167,6 +172,10 @@ class Source:
             name = export_name(file.absolute, file.shown, digest)
         stamp = scanned.stamp if scanned and not _is_same(file.absolute, scanned) else None
         journal.db.execute("UPDATE main.files SET export_name = ?, stamp = ? WHERE id = ?", [name, stamp, file.id])
+
+
+def _shown(picture: str) -> str:
+    return str(Path(picture).relative_to(Path.cwd())) if Path(picture).is_relative_to(Path.cwd()) else picture
 
 
 def _can_write(path: Path) -> bool:

@@ -19,15 +19,15 @@ from facedet_torch.archive.inputs import Input
 from facedet_torch.archive.journal import File, Journal
 from facedet_torch.archive.naming import EXPORT_CODE
 from facedet_torch.archive.ownership import Ownership
-from facedet_torch.errors import InputError, UnreadableError
-from facedet_torch.files import stamp_of
+from facedet_torch.errors import LONGEST_PATH, InputError, UnreadableError, shortened
+from facedet_torch.files import MARK, stamp_of
 from facedet_torch.rows import PDF_DPI, Row
 
 if TYPE_CHECKING:
     from facedet_torch.images import Page
 
-MARK = ".facedet"  # in a folder of exports: the digest of the settings that they were made with
 JPEG_QUALITY = 90
+CHANGED = "it has changed since its faces were found; if only its tags have, export a copy of the rows"
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Outputs:
 
     formats: Sequence[tuple[Path, FileFormat | FolderFormat]]
     xmp: Path | None = None
+    are_corrections: bool = False  # rather than a job's own rows
 
 
 class Problem(NamedTuple):
@@ -55,12 +56,14 @@ class Exports:
         self.folders = [(path, format) for path, format in chosen if isinstance(format, FolderFormat)]
         self.roots = {root for root, _ in self.folders}
         self.xmp = outputs.xmp and Path(os.path.realpath(outputs.xmp))
+        self.are_corrections = outputs.are_corrections
         self._fixed = [path for path, _ in self.files]
         self._fixed += [root / name for root, format in self.folders for name in format.reserved]
         self._sources = [journal.path, journal.state, *sources]
         self._own = {str(path) for path in (*self._sources, *self._fixed)}
         self._sidecars: sidecars.Sidecars | None = None
         self._stop = threading.Event()
+        self._failed: list[str] = []  # the export names of files that could not be read
 
     def check(self) -> None:
         """Before the job, so that hours of work do not end in a refusal."""
@@ -76,7 +79,7 @@ class Exports:
         for root in self.roots:
             mark = root / MARK
             if mark.exists() and mark.read_text() != self.journal.digest and not self.ownership.is_ours(root, MARK):
-                raise InputError(f"{root} holds another job's exports; choose another folder")
+                raise InputError(f"{root} holds the exports of another job or source; choose another folder")
         for path in self._fixed:
             self.ownership.check_free(path.parent, path.name)
 
@@ -103,11 +106,13 @@ class Exports:
             return
         if self.xmp:
             folders = {os.path.dirname(file.absolute) for file in self.journal.files()}  # noqa: PTH120
-            self._sidecars = sidecars.Sidecars(self.xmp, sidecars.common_folder([*folders, *scanned]))
-        self.ownership.remove_outdated(self.roots)
+            self._sidecars = sidecars.Sidecars(self.xmp, [*folders, *scanned], self.are_corrections)
         for root in self.roots:
             self._write_text(root, TextFile(MARK, self.journal.digest.encode()))
         yield from self._write_pages(cores)
+        self.ownership.remove_outdated(self.roots, self._failed)
+        if self._sidecars:
+            self._sidecars.remember_base()
         for root, format in self.folders:
             for text in format.summary(self._records):
                 self._write_text(root, text)
@@ -146,29 +151,35 @@ class Exports:
                     break
                 row = record.row
                 missing = self._write_texts(file, record)
-                sidecar = self._sidecar_of(record)
-                if sidecar and not row["faces"]:
-                    sidecars.update(sidecar, None)
-                    sidecar = None
+                sidecar = self._sidecar_to_write(record)
                 if not (is_readable and (missing or sidecar)):
                     continue
                 try:
                     document = document or stack.enter_context(closing(self._pages(file, row)))
                     page = _page_of(row, document)
-                    if sidecar and not sidecars.update(sidecar, sidecars.packet(row, page)):
-                        problems.append(Problem(f"left as it is, since another program wrote it: {sidecar}", False))
+                    if sidecar and (reason := self._write_sidecar(sidecar, row, page)):
+                        problems.append(Problem(f"left as it is, since {reason}: {sidecar}", False))
                     self._write_pictures(file, page, missing)
                 except (InputError, MemoryError) as error:
                     cause = getattr(error, "cause", str(error) or "out of memory")
-                    problems.append(Problem(f"cannot export {file.shown}: {cause}"))
+                    problems.append(Problem(f"cannot export {shortened(file.shown, LONGEST_PATH)}: {cause}"))
+                    self._failed.append(file.export_name)
                     is_readable = False
         return problems
 
-    def _sidecar_of(self, record: Record) -> Path | None:
+    def _sidecar_to_write(self, record: Record) -> Path | None:
         """Only a photo has one, and it describes the first page."""
         row = record.row
         is_photo = not row["page"] and "time" not in row and record.source.suffix.lower() != ".pdf"
-        return self._sidecars.path_of(record.source) if self._sidecars and is_photo and record.has_picture else None
+        if not (self._sidecars and is_photo and record.has_picture):
+            return None
+        path = self._sidecars.path_of(record.source)
+        return None if not row["faces"] and self._sidecars.clear(path) else path
+
+    def _write_sidecar(self, path: Path, row: Row, page: "Page") -> str | None:
+        assert self._sidecars
+        is_video = page.picture.time is not None  # which labels do not tell
+        return None if is_video else self._sidecars.write(path, sidecars.packet(row, page))
 
     def _write_texts(self, file: File, record: Record) -> list[tuple[Path, PictureFile]]:
         """Returns the page's pictures that are still to be made."""
@@ -205,7 +216,7 @@ class Exports:
                 if self._stop.is_set():
                     return
                 if page.index == 0 and file.stamp and stamp_of(Path(file.absolute).stat()) != file.stamp:
-                    raise UnreadableError(file.shown, "it has changed since its faces were found")
+                    raise UnreadableError(file.shown, CHANGED)
                 yield page
 
     def _write_pictures(self, file: File, page: "Page", missing: list[tuple[Path, PictureFile]]) -> None:

@@ -15,3 +15,8 @@ def export_name(absolute: str, *version: str) -> str:
     )
     code = hashlib.sha256(os.fsencode("\0".join(version))).hexdigest()[:12]
     return f"{folder}/{stem}-{code}"
+
+
+def without_code(name: str) -> str:
+    """What the export names of a file's versions have in common."""
+    return name.rpartition("-")[0]

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from facedet_torch.archive.journal import Journal
+from facedet_torch.archive.naming import without_code
 from facedet_torch.errors import InputError
 from facedet_torch.files import checksum, replacing, stamp_of
 
@@ -51,14 +52,15 @@ class Ownership:
                 self.journal.db.execute("INSERT OR IGNORE INTO written VALUES (?, ?, ?, ?)", record)
                 self.journal.db.commit()
 
-    def remove_outdated(self, roots: Collection[Path]) -> None:
-        """The exports of files that have been scanned again since."""
-        query = """SELECT folder, name FROM written
+    def remove_outdated(self, roots: Collection[Path], failed: Collection[str]) -> None:
+        """The exports of files that have been scanned or corrected since, unless their new ones have `failed`."""
+        spared = set(map(without_code, failed))
+        query = """SELECT folder, name, export_name FROM written
             WHERE export_name IS NOT NULL AND export_name NOT IN (SELECT export_name FROM files)"""
-        for folder, file in self.journal.db.execute(query):
+        for folder, file, export_name in self.journal.db.execute(query):
             name = os.fsdecode(folder + b"/" + file)
             for root in roots:
-                if self.is_ours(root, name):
+                if without_code(export_name) not in spared and self.is_ours(root, name):
                     (root / name).unlink()
 
 

@@ -7,7 +7,6 @@ and only one whose checksum holds is ever replaced or deleted.
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,8 @@ if TYPE_CHECKING:
 
 NAME = "Unknown"  # Immich passes over a region with no name
 SEAL = b"<!-- facedet_torch wrote this, and leaves it alone once it is changed: "
+CORRECTED = b"<!-- From corrected labels, which `facedet detect` does not replace. -->\n"
+BASE_MARK = ".facedet-xmp"  # in a folder of sidecars: the way to the photos' folder that it mirrors
 LARGEST = 2**26  # bytes: none of ours is larger
 PACKET = """\
 <?xml version="1.0" encoding="UTF-8"?>
@@ -49,10 +50,21 @@ REGION = """\
 """
 
 
-@dataclass(frozen=True)
 class Sidecars:
-    root: Path  # the folder that they go to
-    base: Path  # the photos' folder that it mirrors
+    def __init__(self, root: Path, folders: Sequence[str], are_corrections: bool) -> None:
+        """They go to `root`, and mirror the tree that it mirrored before, or else the one that holds `folders`."""
+        self.root = root
+        self.are_corrections = are_corrections
+        self._mark = root / BASE_MARK
+        earlier = (root / os.fsdecode(self._mark.read_bytes())).resolve() if self._mark.is_file() else None
+        self.base = earlier if earlier and earlier.is_dir() else _common_folder(folders)
+
+    def remember_base(self) -> None:
+        """Or a later run on a part of the photos would put their sidecars on others'."""
+        if self.root.is_dir() and not self.base.is_relative_to(self.root):
+            way = os.path.relpath(self.base, self.root) if self.base.anchor == self.root.anchor else self.base
+            with replacing(self._mark) as partial:
+                partial.write_bytes(os.fsencode(way))
 
     def path_of(self, photo: Path) -> Path:
         """Beside a photo that lies below the root itself."""
@@ -61,12 +73,34 @@ class Sidecars:
             photo = self.root / inside
         return photo.with_name(f"{photo.name}.xmp")
 
+    def clear(self, path: Path) -> bool:
+        """For a photo with no face. False if it needs an empty sidecar, which keeps `detect` from undoing that."""
+        if (earlier := _body_of(path)) is None:
+            return True
+        if not (self.are_corrections or earlier.endswith(CORRECTED)):
+            path.unlink()
+        return not self.are_corrections
+
+    def write(self, path: Path, body: bytes) -> str | None:
+        """Gives the reason if another is in the way."""
+        earlier = _body_of(path)
+        if earlier is None and os.path.lexists(path):
+            return "another program wrote it"
+        if self.are_corrections:
+            body += CORRECTED
+        elif earlier and earlier.endswith(CORRECTED):
+            return None if earlier == body + CORRECTED else "it holds corrections"
+        if body != earlier:
+            with replacing(path) as partial:
+                partial.write_bytes(_sealed(body))
+        return None
+
 
 def packet(row: Row, page: "Page") -> bytes:
     """Its regions are in the picture as it is stored, before its orientation tag is applied."""
     width, height = page.picture.tagged.upright_size(page.picture.size)  # which also undoes itself
     regions = "".join(_region(face, row, page) for face in row["faces"])
-    return _sealed(PACKET.format(width=width, height=height, regions=regions).encode())
+    return PACKET.format(width=width, height=height, regions=regions).encode()
 
 
 def _region(face: Face, row: Row, page: "Page") -> str:
@@ -80,23 +114,16 @@ def _sealed(body: bytes) -> bytes:
     return body + SEAL + hashlib.sha256(body).hexdigest()[:32].encode() + b" -->\n"
 
 
-def update(path: Path, content: bytes | None) -> bool:
-    """Write a sidecar, or delete it for None. False if someone else's is in the way."""
-    earlier = None
-    if os.path.lexists(path):
-        is_plain = path.is_file() and not path.is_symlink() and path.stat().st_size <= LARGEST
-        earlier = path.read_bytes() if is_plain else b""
-        if earlier != _sealed(earlier.partition(SEAL)[0]):
-            return content is None
-    if content is None:
-        path.unlink(missing_ok=True)
-    elif content != earlier:
-        with replacing(path) as partial:
-            partial.write_bytes(content)
-    return True
+def _body_of(path: Path) -> bytes | None:
+    """None unless it is one of ours, and unchanged."""
+    if not path.is_file() or path.is_symlink() or path.stat().st_size > LARGEST:
+        return None
+    content = path.read_bytes()
+    body, _, _ = content.partition(SEAL)
+    return body if content == _sealed(body) else None
 
 
-def common_folder(folders: Sequence[str]) -> Path:
+def _common_folder(folders: Sequence[str]) -> Path:
     try:
         return Path(os.path.commonpath(folders))
     except ValueError:  # there are none, or they lie on several drives

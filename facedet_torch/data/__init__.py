@@ -65,7 +65,7 @@ def open_dataset(path: str | os.PathLike, format: str | None = None, **options: 
         raise InputError(f"no folder or file at {path}")
     elif images:
         options["labels"] = path
-        format = format or "voc"
+        format = format or ("voc" if voc.is_in(Folder(path)) else "yolo")
     folder = Folder(Path(images or path).expanduser().absolute())
     format = format or _recognise(folder)
     check_choice("dataset format", format, LAYOUTS)

@@ -204,7 +204,9 @@ def face_classes(used: Collection[str], chosen: Any, where: object, listed: Coll
 
 def ambiguous_classes(names: Collection[str], where: object) -> InputError:
     shown = ", ".join(sorted(set(names))[:12])
-    return InputError(f"{where}: which of {shown} are faces? Name them, as in {{path: …, classes: [face]}}")
+    return InputError(
+        f"{where}: which of {shown} are faces? Name them, as in {{path: …, classes: [face]}} or --classes face"
+    )
 
 
 def tag_set(tags: str | Sequence[str]) -> set[str]:

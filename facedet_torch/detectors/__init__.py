@@ -56,7 +56,7 @@ def load(
     checked("backend", backend, BackendName)
     target = choose_device(device)
     models = shipped()
-    if isinstance(model, str) and model.replace("-", "_").isidentifier() and not Path(model).is_file():
+    if isinstance(model, str) and model.replace("-", "_").isidentifier() and not os.path.isfile(model):  # noqa: PTH113
         check_choice("model", model, [*models, *PEERS])
     # Building layers draws from the caller's generator, and tensors made in inference mode have no versions.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):

@@ -44,7 +44,8 @@ class Function(Foreign):
         super().__init__()
         self.function = function.eval() if isinstance(function, nn.Module) else function
         self.name = name
-        self.threshold = float(getattr(function, "threshold", -math.inf))
+        threshold = getattr(function, "threshold", None)
+        self.threshold = -math.inf if threshold is None else float(threshold)
 
     def find(self, pixels: Tensor, search: Search) -> tuple[Any, Any, Any]:
         result = self.function(to_rgb(pixels))

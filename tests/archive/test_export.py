@@ -105,6 +105,9 @@ def test_rows_as_people_save_them(detect, command, photos, monkeypatch):
         ('{"box": [1, 2, 3]}', "line 2: expected"),
         ('{"box": [1, 2, 30, NaN]}', "line 2: expected"),
         ('{"box": [100, 100, 40, 40]}', "ends before it starts"),
+        ('{"box": [10, 10, 10, 10]}', "line 2: the box [10, 10, 10, 10] has no area"),
+        ('{"box": [0.1, 0.1, 0.5, 0.6]}', "give it in pixels"),
+        ('{"box": [1, 2, 30, 40], "turn": "90"}', "line 2: expected"),
         ('{"box": [900, 0, 950, 50]}', "outside the picture"),
         ('{"box": [1, 2, 30, 40]},', "line 2: expected"),
     ],
@@ -227,8 +230,85 @@ def test_only_our_own_unchanged_sidecars_are_touched(detect, command, photos):
     assert command("export", "other.jsonl", "--xmp", "photos")[0] == 0
     after = snapshot("photos")
     assert {name.name for name in before if before[name] != after.get(name)} == {"0002.jpg.xmp", "0003.jpg.xmp"}
-    assert not (folder / "0002.jpg.xmp").exists() and not list(Path().glob("other.jsonl?*"))
+    assert regions_by_xml(folder / "0002.jpg.xmp")[1] == [] and not list(Path().glob("other.jsonl?*"))
+    status, _, errors = detect("--xmp", "photos")
+    assert status == 0 and errors.count("it holds corrections") == 2 and snapshot("photos") == after
     assert detect("--xmp", "apart")[0] == 0 and Path("apart/box 1/0004.jpg.xmp").is_file()
+    assert command("export", "faces.jsonl", "--xmp", "apart", "--threshold", 0.99)[0] == 0
+    assert not list(Path("apart").rglob("*.xmp"))
+
+
+@pytest.fixture
+def namesakes(command, portrait):
+    """Their rows."""
+    for year in ("2020", "2021"):
+        Path("photos", year).mkdir(parents=True)
+        portrait.save(f"photos/{year}/a.jpg")
+    portrait.save("photos/2020/b.jpg")
+    return [{"path": f"photos/{name}.jpg", "faces": [MISSED_FACE]} for name in ("2020/a", "2020/b", "2021/a")]
+
+
+def sidecars_in(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*.xmp"))
+
+
+def test_parts_of_the_rows_keep_their_places_among_the_sidecars(command, namesakes):
+    for folder, parts in {"whole first": [namesakes, namesakes[2:]], "apart": [namesakes[:2], namesakes[2:]]}.items():
+        for part in parts:
+            save_rows(part)
+            assert command("export", "faces.jsonl", "--xmp", folder)[0] == 0
+    assert sidecars_in("whole first") == ["2020/a.jpg.xmp", "2020/b.jpg.xmp", "2021/a.jpg.xmp"]
+    assert len(sidecars_in("apart")) == 3
+
+
+@pytest.mark.parametrize("spelling", ["{}", "/gone/{}", "D:/scans/{}"])
+def test_a_missing_pictures_faces_land_on_no_namesake(command, namesakes, spelling):
+    slash = "\\" if ":" in spelling else "/"
+    size = {"width": 300, "height": 250}
+    save_rows([row | size | {"path": spelling.format(row["path"]).replace("/", slash)} for row in namesakes])
+    Path("photos").rename("moved")
+    Path("moved/2021/a.jpg").rename("moved/a.jpg")
+    status, _, errors = command("export", "faces.jsonl", "--images", "moved", "--xmp", "moved", "--out", "new.jsonl")
+    assert status == 1 and "moved/2021/a.jpg" in errors and sidecars_in("moved") == ["2020/a.jpg.xmp", "2020/b.jpg.xmp"]
+    assert rows("new.jsonl")[0]["path"] == "moved/2020/a.jpg"
+
+
+def test_pictures_beside_the_rows_come_first(command, namesakes):
+    shutil.copytree("photos", "copy/photos")
+    save_rows(namesakes, "copy/faces.jsonl")
+    assert command("export", "copy/faces.jsonl", "--xmp", ".")[0] == 0
+    assert len(sidecars_in("copy")) == 3 and not sidecars_in("photos")
+
+
+def test_crops_stay_while_new_ones_cannot_be_made(detect, command, photos):
+    folder = photos(2)
+    detect("--crops", "crops")
+    first, second = crops()
+    save_rows([row | {"faces": [MISSED_FACE]} for row in rows()])
+    (folder / "0000.jpg").rename("away.jpg")
+    assert command("export", "faces.jsonl", "--crops", "crops")[0] == 1 and first.exists() and not second.exists()
+    Path("away.jpg").rename(folder / "0000.jpg")
+    assert command("export", "faces.jsonl", "--crops", "crops")[0] == 0 and not first.exists() and len(crops()) == 2
+
+
+def test_landmarks_outside_a_moved_box_are_dropped(command, photos):
+    photos(1)
+    points = [[104, 91], [147, 94], [125, 115], [105, 135], [143, 138]]
+    boxes = [80, 50, 170, 166], [140, 50, 230, 166], [0, 50, 120, 166]
+    save_rows([{"path": "photos/box 1/0000.jpg", "faces": [{"box": box, "landmarks": points} for box in boxes]}])
+    command("export", "faces.jsonl", "--out", "new.jsonl")
+    assert [face["landmarks"] for face in rows("new.jsonl")[0]["faces"]] == [points, None, points]
+
+
+def test_yolo_labels(command, portrait):
+    for name in ("images", "labels"):
+        Path("set", name).mkdir(parents=True)
+    portrait.save("set/images/a.jpg")
+    Path("set/labels/a.txt").write_text("0 0.4 0.4 0.3 0.4 0.9\n0 0.8 0.8 0.1 0.1 0.2\n")
+    for _ in range(2):
+        printed = command("export", "set", "--threshold", 0.5, "--crops", "set/crops", "--drawn", "set/drawn")[1]
+        assert "1 face in 1 image" in printed
+    assert "2 faces in 1 image" in command("export", "set/labels", "--images", "set/images", "--csv", "a.csv")[1]
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ def load(folder: Folder, labels: Path | None = None) -> Dataset:
     images = []
     for where, row in read_rows(labels or folder.only(SUFFIXES, "JSON Lines")):
         if not row["error"]:
-            faces = [_label(where, without_stray_landmarks(face)) for face in row["faces"]]
+            faces = [_label(where, without_stray_landmarks(face, row["width"], row["height"])) for face in row["faces"]]
             images.append(
                 LabelledImage(where, row["path"], faces, row["page"], declared_size(row["width"], row["height"]))
             )

@@ -1,5 +1,6 @@
 """YOLO: a text file for each image, beside it or under `labels` in place of `images`. An image without has no face."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from facedet_torch.data.annotations import Line, make_sample, read_lines
 from facedet_torch.data.folder import Folder
 from facedet_torch.data.labels import Label, LabelledImage
 from facedet_torch.errors import InputError
-from facedet_torch.files import read_text
+from facedet_torch.files import MARK, read_text
 from facedet_torch.images import SUFFIXES
 from facedet_torch.structures import Dataset
 
@@ -23,13 +24,16 @@ STARTS_LIKE_A_LABEL = re.compile(r"\d+(\.0*)? -?(\d?[.,]\d+|[01]) ")
 MARGIN = 0.1  # by which a share may pass 0 or 1
 
 
-def load(folder: Folder, classes: Sequence[str | int] = (), polygons: bool = False) -> Dataset:
-    files = {path: lines for path in folder.ending([".txt"]) if (lines := _label_lines(folder, path))}
+def load(
+    folder: Folder, labels: Path | None = None, classes: Sequence[str | int] = (), polygons: bool = False
+) -> Dataset:
+    home = Folder(labels) if labels else folder
+    files = {path: lines for path in home.ending([".txt"]) if (lines := _label_lines(folder, home, path))}
     if not files:
-        raise InputError(f"{folder.root} holds no labels in a known layout; see docs/data.md")
+        raise InputError(f"{home.root} holds no labels in a known layout; see docs/data.md")
     every_line = [line for lines in files.values() for line in lines]
-    settings = _settings(folder)
-    names = {_class_of(line): str(_class_of(line)) for line in every_line} | _class_names(folder, settings)
+    settings = _settings(home)
+    names = {_class_of(line): str(_class_of(line)) for line in every_line} | _class_names(home, settings)
     chosen = [names.get(c, c) for c in (classes if isinstance(classes, list | tuple) else [classes])]  # type: ignore[arg-type]
     used = [names[_class_of(line)] for line in every_line]
     wanted = common.face_classes(used, chosen, folder.root, names.values())
@@ -38,20 +42,26 @@ def load(folder: Folder, classes: Sequence[str | int] = (), polygons: bool = Fal
     images = []
     for path, lines in files.items():
         faces = [_label(line, has_points) for line in lines if names[_class_of(line)] in wanted]
-        name = _image_name(folder, path)
+        name = _image_name(home, path)
         if Path(name).suffix.lower() in SUFFIXES:  # a.tif.txt is for a.tif.jpg, if there is one, and else for a.tif
             name = by_stem.get(name, name)
         images.append(LabelledImage(path, name, faces, in_shares=True))
     labelled = {sample.image: sample for sample in common.to_samples(folder, images)}
-    samples = [labelled.get(path, make_sample(folder.name_of(path), path)) for path in folder.ending(SUFFIXES)]
+    pictures = [path for path in folder.ending(SUFFIXES) if path in labelled or not _is_export(folder, path)]
+    samples = [labelled.get(path, make_sample(folder.name_of(path), path)) for path in pictures]
     return Dataset(folder.root.name, samples)
 
 
-def _label_lines(folder: Folder, path: Path) -> list[Line]:
+def _is_export(folder: Folder, path: Path) -> bool:
+    """Our crops and drawn copies have no labels, and would pass for pictures with no face."""
+    return any((above / MARK).exists() for above in path.parents if folder.root in above.parents)
+
+
+def _label_lines(folder: Folder, home: Folder, path: Path) -> list[Line]:
     """No lines for a list of classes or images, or a note."""
     lines = [] if path.name.lower() in LISTINGS else list(read_lines(path))
     looks_like_labels = lines and STARTS_LIKE_A_LABEL.match(" ".join(lines[0].fields))
-    return lines if looks_like_labels or (lines and folder.find_images([_image_name(folder, path)])) else []
+    return lines if looks_like_labels or (lines and folder.find_images([_image_name(home, path)])) else []
 
 
 def _image_name(folder: Folder, path: Path) -> str:
@@ -99,7 +109,7 @@ def _label(line: Line, has_points: bool) -> Label:
         raise InputError(
             f"{line}: expected a class, then a box's centre and size, or a polygon, as shares of the image"
         )
-    return Label(line, box)
+    return Label(line, box, score=numbers[4] if len(numbers) == 5 else math.nan)
 
 
 def _points_fit_box(numbers: list[float]) -> bool:
