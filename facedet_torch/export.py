@@ -12,6 +12,7 @@ from facedet_torch.archive import command
 from facedet_torch.archive.corrections import Source
 from facedet_torch.archive.exporters import lines
 from facedet_torch.archive.exporting import Exports
+from facedet_torch.archive.sidecars import Origin
 from facedet_torch.errors import InputError
 
 DESCRIPTION = "Make crops, sidecars and the other outputs from rows, edited or not, or from a labelled set."
@@ -49,12 +50,12 @@ def export(arguments: argparse.Namespace) -> int:
     if math.isnan(arguments.threshold or 0):
         raise InputError("threshold cannot be nan")
     source = Source(arguments.source, arguments.threshold, arguments.images, arguments.classes)
-    outputs = replace(outputs, are_corrections=not source.settings)
     with (
         tempfile.TemporaryDirectory(prefix=".facedet") as scratch,
         source.as_journal(Path(scratch), remembers=bool(outputs.formats)) as journal,
     ):
-        exports = Exports(journal, outputs, source.files)
+        origin = Origin.CORRECTION if source.is_corrected else Origin.EXPORT
+        exports = Exports(journal, replace(outputs, origin=origin), source.files)
         exports.check()
         folders = [os.path.realpath(arguments.images)] if arguments.images else []
         unexported = command.report(exports.write(arguments.workers or _cores(), folders))

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from facedet_torch.archive.inputs import absolute
-from facedet_torch.archive.journal import FORMAT, WRITTEN, File, Journal, state_error
+from facedet_torch.archive.journal import FORMAT, WRITTEN, File, Journal, rest_of, state_error
 from facedet_torch.archive.naming import export_name
 from facedet_torch.archive.whereabouts import likeliest
 from facedet_torch.edited import holds_rows, read_rows, without_stray_landmarks
@@ -58,6 +58,7 @@ class Source:
         self.real = Path(os.path.realpath(self.path))
         self.state = Path(f"{self.real}.state")
         self.ledger = self.state if self.settings else Path(f"{self.real}.exports.state")
+        self.is_corrected = not self.settings  # or once a row is found to differ from its job's
 
     @property
     def files(self) -> list[Path]:
@@ -113,9 +114,12 @@ class Source:
         whereabouts = likeliest(paths, self.real, self.images)
         for where, row in read_rows(self.path):
             picture = whereabouts.of(row["path"])
+            scanned = self._scanned(journal, row["path"])
+            query = "SELECT 1 FROM ledger.rows WHERE file = ? AND page = ? AND rest = ?"
+            self.is_corrected |= not (scanned and journal.one(query, scanned.id, row["page"], rest_of(row)))
             if self.images:
                 row["path"] = _shown(picture)
-            elif (scanned := self._scanned(journal, row["path"])) and not os.path.isfile(picture):  # noqa: PTH113
+            elif scanned and not os.path.isfile(picture):  # noqa: PTH113
                 picture = os.fsdecode(scanned.absolute)
             yield where, picture, row
 

@@ -36,7 +36,7 @@ class Outputs:
 
     formats: Sequence[tuple[Path, FileFormat | FolderFormat]]
     xmp: Path | None = None
-    are_corrections: bool = False  # rather than a job's own rows
+    origin: sidecars.Origin = sidecars.Origin.DETECTION
 
 
 class Problem(NamedTuple):
@@ -56,7 +56,7 @@ class Exports:
         self.folders = [(path, format) for path, format in chosen if isinstance(format, FolderFormat)]
         self.roots = {root for root, _ in self.folders}
         self.xmp = outputs.xmp and Path(os.path.realpath(outputs.xmp))
-        self.are_corrections = outputs.are_corrections
+        self.origin = outputs.origin
         self._fixed = [path for path, _ in self.files]
         self._fixed += [root / name for root, format in self.folders for name in format.reserved]
         self._sources = [journal.path, journal.state, *sources]
@@ -106,7 +106,7 @@ class Exports:
             return
         if self.xmp:
             folders = {os.path.dirname(file.absolute) for file in self.journal.files()}  # noqa: PTH120
-            self._sidecars = sidecars.Sidecars(self.xmp, [*folders, *scanned], self.are_corrections)
+            self._sidecars = sidecars.Sidecars(self.xmp, [*folders, *scanned], self.origin)
         for root in self.roots:
             self._write_text(root, TextFile(MARK, self.journal.digest.encode()))
         yield from self._write_pages(cores)

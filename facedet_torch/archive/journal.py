@@ -109,8 +109,7 @@ class Journal:
         self.db.execute("UPDATE files SET fingerprint = ? WHERE id = ?", [fingerprint, file])
 
     def add(self, file: int, row: Row) -> None:
-        rest = json_line({key: value for key, value in row.items() if key != "path"})[1:]
-        values = file, row["page"], len(row["faces"]), row["error"] is not None, rest
+        values = file, row["page"], len(row["faces"]), row["error"] is not None, rest_of(row)
         self.db.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", values)
 
     def finish(self, file: int) -> None:
@@ -245,6 +244,10 @@ def state_error(path: Path, state: Path, error: sqlite3.DatabaseError) -> InputE
     if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
         return InputError(f"{path} is in use by another run; wait for it, or choose another --out")
     return InputError(f"cannot use {state}: {error}; free some space, or choose another --out")
+
+
+def rest_of(row: Row) -> bytes:
+    return json_line({key: value for key, value in row.items() if key != "path"})[1:]
 
 
 def _line(shown: bytes, rest: bytes) -> bytes:

@@ -7,6 +7,7 @@ and only one whose checksum holds is ever replaced or deleted.
 import hashlib
 import os
 from collections.abc import Sequence
+from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,11 +51,19 @@ REGION = """\
 """
 
 
+class Origin(Enum):
+    """Of the faces."""
+
+    DETECTION = auto()  # which never replaces corrections
+    EXPORT = auto()  # of a job's unedited rows
+    CORRECTION = auto()
+
+
 class Sidecars:
-    def __init__(self, root: Path, folders: Sequence[str], are_corrections: bool) -> None:
+    def __init__(self, root: Path, folders: Sequence[str], origin: Origin) -> None:
         """They go to `root`, and mirror the tree that it mirrored before, or else the one that holds `folders`."""
         self.root = root
-        self.are_corrections = are_corrections
+        self.origin = origin
         self._mark = root / BASE_MARK
         earlier = (root / os.fsdecode(self._mark.read_bytes())).resolve() if self._mark.is_file() else None
         self.base = earlier if earlier and earlier.is_dir() else _common_folder(folders)
@@ -77,23 +86,28 @@ class Sidecars:
         """For a photo with no face. False if it needs an empty sidecar, which keeps `detect` from undoing that."""
         if (earlier := _body_of(path)) is None:
             return True
-        if not (self.are_corrections or earlier.endswith(CORRECTED)):
+        if self.origin is Origin.CORRECTION:
+            return False
+        if not self._yields_to(earlier):
             path.unlink()
-        return not self.are_corrections
+        return True
 
     def write(self, path: Path, body: bytes) -> str | None:
         """Gives the reason if another is in the way."""
         earlier = _body_of(path)
         if earlier is None and os.path.lexists(path):
             return "another program wrote it"
-        if self.are_corrections:
-            body += CORRECTED
-        elif earlier and earlier.endswith(CORRECTED):
+        if earlier and self._yields_to(earlier):
             return None if earlier == body + CORRECTED else "it holds corrections"
+        if self.origin is Origin.CORRECTION:
+            body += CORRECTED
         if body != earlier:
             with replacing(path) as partial:
                 partial.write_bytes(_sealed(body))
         return None
+
+    def _yields_to(self, earlier: bytes) -> bool:
+        return self.origin is Origin.DETECTION and earlier.endswith(CORRECTED)
 
 
 def packet(row: Row, page: "Page") -> bytes:

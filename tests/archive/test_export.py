@@ -235,7 +235,19 @@ def test_only_our_own_unchanged_sidecars_are_touched(detect, command, photos):
     assert status == 0 and errors.count("it holds corrections") == 2 and snapshot("photos") == after
     assert detect("--xmp", "apart")[0] == 0 and Path("apart/box 1/0004.jpg.xmp").is_file()
     assert command("export", "faces.jsonl", "--xmp", "apart", "--threshold", 0.99)[0] == 0
-    assert not list(Path("apart").rglob("*.xmp"))
+    assert not sidecars_in("apart")
+
+
+def test_rows_edited_in_place_are_corrections_too(detect, command, photos):
+    sidecar = photos(1) / "0000.jpg.xmp"
+    detect("--xmp", "photos")
+    detected, (row,) = sidecar.read_bytes(), rows()
+    save_rows([row | {"faces": [MISSED_FACE]}])
+    command("export", "faces.jsonl", "--xmp", "photos")
+    command("detect", "photos", "--xmp", "photos")
+    assert regions_by_xml(sidecar)[1][0][0] == pytest.approx(250 / 300, abs=1e-5)
+    save_rows([row])
+    assert command("export", "faces.jsonl", "--xmp", "photos")[0] == 0 and sidecar.read_bytes() == detected
 
 
 @pytest.fixture
