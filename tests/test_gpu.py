@@ -6,6 +6,7 @@ import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,7 +14,8 @@ from pretend_gpu import DeviceMistake, card
 
 import facedet_torch as fd
 from facedet_torch import devices, jit
-from facedet_torch.archive.messages import Found, Options, Setup, Task
+from facedet_torch.archive import cluster
+from facedet_torch.archive.messages import Found, Lost, Options, Setup, Task
 from facedet_torch.archive.scanner import Scanner
 from facedet_torch.data.annotations import make_sample
 from facedet_torch.fcn import backend, reference
@@ -209,3 +211,24 @@ def test_threads_decode_together_and_share_the_card(portrait, tmp_path, monkeypa
         found = [event.row for events in scans for event in events if isinstance(event, Found)]
     assert [(row["width"], len(row["faces"])) for row in found] == [(300 - n, 1) for n in range(6)]
     assert len(batches) <= 2 and sum(batches) == 6
+
+
+@plain
+def test_a_ray_worker_forgets_the_page_that_failed(portrait, tmp_path, monkeypatch):
+    stored = Scanner.prepare(Setup("fcn", "cpu", None, 1), Options(None, None, None, None, False, 1, 200))
+    monkeypatch.setattr(cluster, "require", lambda *_: SimpleNamespace(get=copy.deepcopy))
+    monkeypatch.setattr(cluster, "_installed", {})
+    find = Scanner._find
+
+    def failing_on_wide_pages(self, group, *more):
+        if any(decoded.row["width"] > 200 for decoded in group):
+            raise torch.OutOfMemoryError
+        return find(self, group, *more)
+
+    monkeypatch.setattr(Scanner, "_find", failing_on_wide_pages)
+    are_lost = []
+    for width in (200, 300, 200):
+        portrait.crop((0, 0, width, 200)).save(path := tmp_path / "a.png")
+        events = sum(cluster._scan_on_worker("job", [stored], DEVICE, [Task(0, str(path))]), [])
+        are_lost.append(isinstance(events[-1], Lost))
+    assert are_lost == [False, True, False]
