@@ -92,13 +92,25 @@ def test_a_poster_is_tiled_and_each_face_found_once(command, astronaut):
     assert len(found) == 3 and iou(found[:, None], torch.stack(expected)).amax(0).min() > 0.6
 
 
-def test_the_published_accuracy(command, shared):
+@pytest.mark.parametrize("degrees", [0, 45, 90, 135, 180, -135, -90, -45])
+def test_the_large_model_knows_which_way_is_up(astronaut, degrees):
+    (roll,) = fd.load("fcn-large", "cpu")(to_pillow(astronaut[:, :240, 105:345]).rotate(degrees)).roll
+    assert abs((roll - degrees + 180) % 360 - 180) < 15
+
+
+@pytest.mark.parametrize(("name", "count"), [("dotted_cloth", 1), ("one_lying", 3), ("upside_down", 1)])
+def test_the_large_model_on_reported_pictures(shared, name, count):
+    assert len(fd.load("fcn-large", "cpu")(shared / "cases" / "pictures" / f"{name}.png")) == count
+
+
+@pytest.mark.parametrize(("model", "column"), [("fcn", 0), ("fcn-large", 1)])
+def test_the_published_accuracy(command, shared, model, column):
     """Holds the weights, the kernels and the scoring together to the figures in the docs."""
     sets = "experiment=unconstrained", f"data_root={shared}/data", "datasets=[wider]"
-    assert command("evaluate", *sets, "models=[fcn]", "device=cpu", "hydra.run.dir=run")[0] == 0
+    assert command("evaluate", *sets, f"models=[{model}]", "device=cpu", "hydra.run.dir=run")[0] == 0
     with Path("run/results.csv").open() as file:
         measured = {row["subset"]: float(row["value"]) for row in csv.DictReader(file) if row["metric"] == "ap"}
-    published = re.findall(r"WIDER, AP (\w+) \| ([.\d]+)", RESULTS.read_text("utf-8"))
+    published = re.findall(r"WIDER, AP (\w+) \| (.*)", RESULTS.read_text("utf-8"))
     assert len(published) == 3
-    for subset, value in published:
-        assert measured[subset] == pytest.approx(float(value), abs=0.002)
+    for subset, values in published:
+        assert measured[subset] == pytest.approx(float(values.split("|")[column]), abs=0.002)
