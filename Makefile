@@ -6,8 +6,9 @@ BIN = .venv/bin
 demo: .venv/base
 	$(BIN)/python -m facedet_torch.evaluate
 
+# Threads that spin while they wait would take the cores from the other workers.
 test: .venv/dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check .
