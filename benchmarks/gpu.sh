@@ -7,7 +7,7 @@ set -uo pipefail
 cd "$(dirname "$0")/.."
 device=${DEVICE:-cuda}
 if [ -d packed ]; then python -m pip install -q --no-index --no-deps packed/*.whl; fi
-python -c "import facedet_torch.conf" 2>/dev/null || python -m pip install -q --no-index --no-deps --no-build-isolation -e .
+python -c "import facedet_torch.conf" 2>/dev/null || python -m pip install -q --no-index --no-deps --no-build-isolation --ignore-requires-python -e .
 python -c "from facedet_torch.devices import *; print(describe(choose_device('$device')))" || exit
 
 if [ "${1:-}" = train ]; then

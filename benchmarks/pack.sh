@@ -10,7 +10,6 @@ python -m pip list --format freeze --exclude-editable >packed/versions.txt  # th
 python -m pip download -q --no-deps -c packed/versions.txt -d packed --only-binary :all: --python-version "$1" \
   --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
   msgspec chardet simplejpeg imagecodecs kornia kornia-rs hydra-core omegaconf
-python -m pip wheel -q --no-deps -c packed/versions.txt -w packed antlr4-python3-runtime  # Hydra's, which has no wheel of its own
 if [ -n "$data" ]; then
   tar -chz -C "$data" wider/WIDER_train wider/wider_face_split cuhk_points negatives/train colour_negatives/train |
     split -d -b 50MB - packed/data.tgz.

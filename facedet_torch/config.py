@@ -4,7 +4,6 @@ import os
 import re
 import sys
 import tempfile
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -44,9 +43,8 @@ def model_settings() -> dict[str, Any]:
 
 def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> None:
     """Run `task` under Hydra. A mistake of the user's ends in one line and exit status 2."""
-    warnings.filterwarnings("ignore", "The version_base parameter")  # Hydra 1.3 needs it, and 1.4 calls it outdated
     show_notices()
-    ConfigStore.instance().store("all_models", model_settings())
+    ConfigStore.instance().store("all_models", model_settings(), replace=True)
 
     def job(config: DictConfig) -> None:
         try:
@@ -65,7 +63,7 @@ def run_command(config_name: str, task: Callable[[dict[str, Any]], None]) -> Non
         sys.argv += _spare_folder(sys.argv[1:], "hydra.sweep.dir" if sweeps else "hydra.run.dir")
     except (InputError, HydraException, OmegaConfBaseException) as error:
         _fail(error)
-    hydra.main(f"pkg://{CONF}", config_name, version_base="1.3")(job)()
+    hydra.main(f"pkg://{CONF}", config_name)(job)()
 
 
 def _quoted(argument: str, sweeps: bool) -> str:
@@ -104,7 +102,7 @@ def _check_overrides(config_name: str, arguments: list[str]) -> None:
     for key, _, value in (text.partition("=") for text in single):
         if key in ("model", "experiment"):
             check_choice(key, value, choices(key))
-    with hydra.initialize_config_module(CONF, version_base="1.3"):
+    with hydra.initialize_config_module(CONF):
         hydra.compose(config_name, single)
 
 

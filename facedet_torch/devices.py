@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from facedet_torch.errors import InputError, brief, check_choice, first_line
 from facedet_torch.overrides import Overrides
-
-Result = TypeVar("Result")
 
 PINNED_BYTES = 2**28  # torch keeps pinned memory for reuse, so a huge scan is sent without it
 GPU_BUDGET = 2**31  # bytes that one piece of work may take
@@ -95,7 +93,7 @@ def memory_budget() -> int:
     return _budget.get()
 
 
-def within_memory(
+def within_memory[Result](
     work: Callable[[], Result], device: torch.device, pixels: float, most: int = GPU_BUDGET, least: int = LEAST_BUDGET
 ) -> Result:
     """Do a job of that many pixels, which sizes its pieces by `memory_budget`. If the GPU runs out, start it again."""

@@ -5,15 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import partial, wraps
 from importlib.resources import files
-from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Meta
 
 from facedet_torch.errors import InputError, brief, check_choice
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-Kind = TypeVar("Kind")
 
 CONF = "facedet_torch.conf"
 FCN_NAMES = ("fcn", "fcn-large")  # every other model is a window classifier
@@ -43,7 +40,7 @@ def checked(name: str, value: Any, kind: Any) -> Any:
     return value
 
 
-def typed(function: Function) -> Function:
+def typed[Function: Callable[..., Any]](function: Function) -> Function:
     """Check each argument against its annotation."""
     signature = inspect.signature(function)
 
@@ -56,7 +53,7 @@ def typed(function: Function) -> Function:
     return cast(Function, checking)
 
 
-def from_settings(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
+def from_settings[Kind](kind: type[Kind], values: Mapping[str, Any]) -> Kind:
     """A dataclass, with each field checked against its annotation."""
     kinds = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
     for name, value in values.items():

@@ -4,13 +4,13 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import hydra
 import torch
-from hydra.errors import InstantiationException
 
 from facedet_torch.data.formats import csv
 from facedet_torch.detector import Detector
@@ -55,7 +55,8 @@ def _entrant(model: Any, device: torch.device, peers_root: str | None) -> Entran
         threshold = checked("threshold", options.pop("threshold", None), float | None)
         if "_target_" in options:
             label = str(options["_target_"]).rpartition(".")[2]
-            entrant = _own_model(_imported(hydra.utils.instantiate, options, label), label)
+            build = partial(hydra.utils.instantiate, _execution_whitelist_=list(_targets(options)))
+            entrant = _own_model(_imported(build, options, label), label)
         elif list(options) in (["path"], ["model"]):
             (source,) = options.values()
             entrant = _entrant(source, device, peers_root)
@@ -76,6 +77,17 @@ def _entrant(model: Any, device: torch.device, peers_root: str | None) -> Entran
             _entrant({"_target_": dotted}, device, peers_root) if isinstance(found, type) else _own_model(found, text)
         )
     return Entrant(path.stem if path.is_file() else text, load(text, device, peers_root=peers_root))
+
+
+def _targets(setting: Any) -> Iterator[str]:
+    """What the user has named, at any depth. Hydra builds nothing else."""
+    if isinstance(setting, Mapping):
+        if "_target_" in setting:
+            yield str(setting["_target_"])
+        setting = list(setting.values())
+    if isinstance(setting, list):
+        for part in setting:
+            yield from _targets(part)
 
 
 def _own_model(model: Any, label: str) -> Entrant:
@@ -100,7 +112,7 @@ def _imported(locate: Any, target: Any, label: str) -> Any:
     _look_here_too()
     try:
         return locate(target)
-    except (InstantiationException, ImportError) as error:
+    except Exception as error:  # someone's own code may raise any kind
         cause = first_line(error.__cause__ or error)
         hint = "; for a function that takes the image, add _partial_: true" * ("required positional" in cause)
         raise InputError(f"cannot make the model {label}: {cause}{hint}") from error

@@ -41,7 +41,7 @@ def _lattice(random: Generator) -> Tensor:
     """Each pixel's place in its motif, from -1 to 1. It is twice as fine as the picture, against aliasing."""
     period = math.exp(random.uniform(*np.log(PERIODS)))
     angle = random.choice([0, math.pi / 4, random.uniform(0, math.pi)])
-    creases = random.choice([0, random.uniform(0, 10)])
+    creases = float(random.choice([0, random.uniform(0, 10)]))
     ramp = torch.arange(2 * SIDE) / 2
     x = ramp + creases * _folds(random)
     y = ramp[:, None] + creases * _folds(random)
