@@ -115,8 +115,8 @@ def test_a_pass_keeps_to_its_budget(name, astronaut):
     detector, image, budget = fd.load(name, DEVICE), astronaut.repeat(1, 3, 3).to(DEVICE), 2**26
     search = detector.search()
     card.capacity = card.used + budget
-    work = partial(detector._find, reference, [image], search, 0.0)
-    assert len(devices.within_memory(work, detector.device, 0, budget, budget)) == 1
+    work = partial(detector._find, reference, search, 0.0, [image])
+    assert len(devices.within_memory(work, detector.device, 0, budget, budget).counts) == 1
 
 
 @plain

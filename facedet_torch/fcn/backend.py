@@ -7,16 +7,15 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from facedet_torch.detector import Search
 from facedet_torch.fcn import reference
-from facedet_torch.fcn.decoding import Candidates, Hits
-from facedet_torch.fcn.layers import Grid, Layer
-from facedet_torch.fcn.pyramid import Tile
+from facedet_torch.fcn.gathering import Gathered, Pass, Shortlist
+from facedet_torch.fcn.layers import Layer
 from facedet_torch.jit import compiler_for
-from facedet_torch.structures import Detections
 
 
 class Backend(Protocol):
-    """`candidates` and `select` run on the host, whatever the device: their inputs are few, and their steps many."""
+    """`gather` runs on the host, whatever the device: its inputs are few, and its steps many."""
 
     def prepare(self, layers: Sequence[Layer]) -> Any: ...
 
@@ -24,11 +23,9 @@ class Backend(Protocol):
 
     def downsample(self, pixels: Tensor, factor: float) -> Tensor: ...
 
-    def hits(self, predictions: Tensor, grid: Grid, min_logit: float) -> Hits: ...
+    def shortlist(self, predictions: Tensor, min_logit: float, room: int) -> Shortlist: ...
 
-    def candidates(self, found: Hits, tile: Tile) -> Candidates: ...
-
-    def select(self, found: Candidates, height: int, width: int, threshold: float, limit: int) -> Detections: ...
+    def gather(self, passes: Sequence[Pass], shapes: Sequence[tuple[int, int]], search: Search) -> Gathered: ...
 
 
 @cache

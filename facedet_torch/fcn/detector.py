@@ -15,11 +15,12 @@ from facedet_torch.devices import full_precision, memory_budget, send, within_me
 from facedet_torch.errors import InputError
 from facedet_torch.fcn import sheets
 from facedet_torch.fcn.backend import Backend, choose_backend
-from facedet_torch.fcn.decoding import MIN_VOTER_SCORE, Candidates, Hits, merged
+from facedet_torch.fcn.decoding import MIN_VOTER_SCORE
+from facedet_torch.fcn.gathering import Gathered, Pass, Shortlist, Slot
 from facedet_torch.fcn.layers import CELL, Grid
 from facedet_torch.fcn.network import Network
-from facedet_torch.fcn.pyramid import Tile, tiles
-from facedet_torch.fcn.sheets import Slot, Stack
+from facedet_torch.fcn.pyramid import tiles
+from facedet_torch.fcn.sheets import Stack
 from facedet_torch.structures import Detections
 
 PASS_BYTES = 2**29  # that the network's maps may take at a time on a CPU
@@ -65,18 +66,26 @@ class FCN(Detector):
             layers = self.network.folded()
             return [graph.detect(layers, image, min_logit, search.threshold, search.max_faces) for image in images]
         backend = choose_backend(self.backend, device)
-        find = partial(self._find, backend, images, search, min_logit)
-        if device.type == "cpu":
-            return find()
-        pixels = sum(math.prod(_shape(images, index)[1:]) for index in range(len(images)))
-        return move_faces(within_memory(find, device, pixels), device)
+        find = partial(self._find, backend, search, min_logit)
+        if device.type == "cpu":  # which gains nothing from sharing a pass
+            return [find([image]).faces for image in images]
+        if not len(images):
+            return []
+        pixels = sum(map(math.prod, _shapes(images)))
+        faces, counts = within_memory(partial(find, images), device, pixels)
+        (faces,) = move_faces([faces], device)
+        return list(map(Detections, *(column.split_with_sizes(counts) for column in vars(faces).values())))
 
-    def _find(
-        self, backend: Backend, images: Sequence[Tensor] | Tensor, search: Search, min_logit: float
-    ) -> list[Detections]:
+    def _find(self, backend: Backend, search: Search, min_logit: float, images: Sequence[Tensor] | Tensor) -> Gathered:
         """The results lie on the host."""
         device = self.device
-        if device.type == "cpu":
+        plan = self._plan(backend, device)
+
+        def run(pixels: Tensor, widths: Tensor | None, room: int) -> Shortlist:
+            return backend.shortlist(backend.predict(plan, pixels, widths), min_logit, room)
+
+        on_cpu = device.type == "cpu"
+        if on_cpu:
             most_pixels = PASS_BYTES // self.bytes_a_pixel
         else:
             most_pixels = memory_budget() // (self.bytes_a_pixel + INPUT_BYTES)
@@ -85,26 +94,9 @@ class FCN(Detector):
             for indices, batch in _batches(images, device, most_pixels)
             for tile, pixels in tiles(batch, search, backend.downsample, self.halo, most_pixels)
         )
-        predict = partial(backend.predict, self._plan(backend, device))
-        if device.type == "cpu":
-            scanned = self._scan(backend, stacks, predict, min_logit)
-        else:
-            scanned = sheets.scan(stacks, predict, self.network.strides, min_logit, most_pixels)
-        found: list[list[tuple[Tile, Candidates]]] = [[] for _ in range(len(images))]
-        for (index, tile), hits in scanned:
-            found[index].append((tile, backend.candidates(hits, tile)))
-        return [
-            backend.select(_joined(parts), *_shape(images, index)[1:], search.threshold, search.max_faces)
-            for index, parts in enumerate(found)
-        ]
-
-    def _scan(
-        self, backend: Backend, stacks: Iterable[Stack], predict: sheets.Predict, min_logit: float
-    ) -> Iterator[tuple[Slot, Hits]]:
-        """On a CPU, which gains nothing from sharing a pass."""
-        for (slot,), pixels in stacks:
-            grid = Grid(pixels.shape[2], pixels.shape[3], self.network.strides)
-            yield slot, backend.hits(predict(pixels, None)[0], grid, min_logit)
+        strides = self.network.strides
+        passes = _singly(stacks, run, strides) if on_cpu else sheets.scan(stacks, run, strides, most_pixels)
+        return backend.gather(list(passes), _shapes(images), search)
 
     def _plan(self, backend: Backend, device: torch.device) -> Any:
         """The folded weights in a back end's own form, made again if the network has been changed."""
@@ -119,31 +111,35 @@ class FCN(Detector):
         return self.__dict__ | {"_plans": {}}
 
 
-def _joined(parts: list[tuple[Tile, Candidates]]) -> Candidates:
-    """From each tile's."""
-    finest = min((tile.scale for tile, _ in parts), default=1)
-    fine = Candidates.cat([found for tile, found in parts if tile.scale == finest])
-    coarse = [found for tile, found in parts if tile.scale > finest and found.count]
-    return merged(fine, Candidates.cat(coarse), finest) if coarse else fine
+def _singly(stacks: Iterable[Stack], run: sheets.Run, strides: tuple[int, ...]) -> Iterator[Pass]:
+    """A pass for each tile, with room for all of its cells."""
+    for slots, pixels in stacks:
+        grid = Grid(pixels.shape[2], pixels.shape[3], strides)
+        cells, predictions, total = run(pixels, None, grid.cells)
+        count = int(total)
+        yield Pass(slots, [0], grid, cells[:count], predictions[:count])
 
 
 def _logit(score: float) -> float:
     return -math.inf if score <= 0 else math.log(score / (1 - score))
 
 
-def _shape(images: Sequence[Tensor] | Tensor, index: int) -> tuple[int, int, int]:
-    channels, height, width = images.shape[1:] if isinstance(images, Tensor) else images[index].shape
-    return channels, height, width
+def _shapes(images: Sequence[Tensor] | Tensor) -> list[tuple[int, int]]:
+    """Each one's height and width."""
+    if isinstance(images, Tensor):
+        return [(images.shape[2], images.shape[3])] * len(images)
+    return [(image.shape[1], image.shape[2]) for image in images]
 
 
 def _batches(
     images: Sequence[Tensor] | Tensor, device: torch.device, most_pixels: int
 ) -> Iterator[tuple[Sequence[int], Tensor]]:
-    """On the device. On a GPU, images of one shape come together."""
+    """On the device. Images of one shape come together."""
     groups = defaultdict(list)
-    for index in range(len(images)):
-        groups[index if device.type == "cpu" else None, _shape(images, index)].append(index)
-    for (_, (_, height, width)), members in groups.items():
+    shapes = [images.shape[1:]] * len(images) if isinstance(images, Tensor) else [image.shape for image in images]
+    for index, shape in enumerate(shapes):
+        groups[shape].append(index)
+    for (_, height, width), members in groups.items():
         most = max(1, min(most_pixels // max(1, height * width), MAX_BATCH))
         for start in range(0, len(members), most):
             indices = members[start : start + most]

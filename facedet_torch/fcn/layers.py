@@ -55,6 +55,12 @@ def last_readers(layers: Sequence[Layer]) -> dict[int | None, int]:
     return {read: index for index, layer in enumerate(layers) for read in (layer.spec.source, layer.spec.coarser)}
 
 
+def last_reads(layers: Sequence[Layer]) -> list[list[int]]:
+    """For each layer, those whose maps it is the last to read."""
+    readers = last_readers(layers)
+    return [[read for read in range(index) if readers.get(read) == index] for index in range(len(layers))]
+
+
 def map_strides(specs: Iterable[LayerSpec]) -> dict[int, int]:
     """For each layer, the image's pixels from one of its cells to the next."""
     strides = {IMAGE: 1}

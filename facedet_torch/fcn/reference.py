@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from facedet_torch.devices import full_precision, memory_budget
-from facedet_torch.fcn.decoding import candidates, hits, select
-from facedet_torch.fcn.layers import CONTRAST, GREY, PATCH, Layer, LayerSpec, covering, last_readers, map_strides
+from facedet_torch.devices import first_true, full_precision, memory_budget
+from facedet_torch.fcn.gathering import Shortlist, gather
+from facedet_torch.fcn.layers import CONTRAST, GREY, LOGIT, PATCH, Layer, LayerSpec, covering, last_reads, map_strides
 from facedet_torch.tracing import pieces
 
-__all__ = ["candidates", "downsample", "hits", "predict", "prepare", "select"]
+__all__ = ["downsample", "gather", "predict", "prepare", "shortlist"]
 
 BYTES_A_VALUE = 128  # of the budget, for each that is held as a float at a time
 
@@ -29,7 +29,7 @@ def predict(plan: Sequence[Layer], pixels: Tensor, widths: Tensor | None = None)
     """
     maps: dict[int, Tensor] = {}
     outputs = []
-    last_reader = last_readers(plan)
+    frees = last_reads(plan)
     strides = map_strides(layer.spec for layer in plan)
     is_outside = None if widths is None else widths[:, None] <= _patch_starts(pixels)
     with full_precision(pixels.device):
@@ -41,12 +41,20 @@ def predict(plan: Sequence[Layer], pixels: Tensor, widths: Tensor | None = None)
                 maps[index].masked_fill_(is_outside[::step, ::step], -math.inf if spec.is_output else 0)
             if spec.is_output:
                 outputs.append(maps[index])
-            maps = {own: kept for own, kept in maps.items() if last_reader.get(own, 0) > index}
+            for read in frees[index]:
+                del maps[read]
     return flattened(outputs)
 
 
 def _patch_starts(pixels: Tensor) -> Tensor:
     return torch.arange(0, pixels.shape[3], PATCH, device=pixels.device)
+
+
+def shortlist(predictions: Tensor, min_logit: float, room: int) -> Shortlist:
+    """The cells whose scores are worth decoding, with no wait for their number."""
+    predictions = predictions.flatten(0, 1)
+    cells, total = first_true(predictions[:, LOGIT] > min_logit, room)
+    return Shortlist(cells, predictions[cells], total)
 
 
 def downsample(pixels: Tensor, factor: float = PATCH) -> Tensor:

@@ -4,33 +4,25 @@ Small tiles, of any sizes, lie one below another on a *sheet*, which takes one p
 clears what lies outside them, so each gets the result that it would alone. Only the hits come back to the host.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from facedet_torch.devices import fetch, fetch_each, first_true, send
-from facedet_torch.fcn.decoding import Anchors, Hits, anchors
-from facedet_torch.fcn.layers import CELL, GREY, LOGIT, PATCH, Grid
-from facedet_torch.fcn.pyramid import Tile
+from facedet_torch.devices import fetch, fetch_each, send
+from facedet_torch.fcn.gathering import Pass, Shortlist, Slot
+from facedet_torch.fcn.layers import CELL, GREY, PATCH, Grid
 
 LARGE = 2**22  # pixels: a stack this large keeps a GPU busy by itself
 LEAST_ROOM = 4096  # for the hits of a pass, which are fetched before their number is known
 PASSES_A_WAIT = 4  # of full size, or more that are smaller
-CELLS_A_HIT = 128  # or room for one in so many cells
+PIXELS_A_HIT = 2048  # or room for one in so many pixels
 
-Predict = Callable[[Tensor, Tensor | None], Tensor]  # a back end's, with its plan
-
-
-class Slot(NamedTuple):
-    """One tile of one image."""
-
-    image: int
-    tile: Tile
+Run = Callable[[Tensor, Tensor | None, int], Shortlist]  # from pixels, a sheet's widths, and the room
 
 
 class Stack(NamedTuple):
@@ -49,25 +41,16 @@ class Stack(NamedTuple):
         return len(self.slots) * self.pitch
 
 
-class Shortlist(NamedTuple):
-    """A pass's hits, in a fixed room."""
-
-    cells: Tensor  # their numbers, which go on from image to image
-    predictions: Tensor
-    total: Tensor  # how many there are, which may be more than the room
-
-
-def scan(
-    stacks: Iterable[Stack], predict: Predict, strides: tuple[int, ...], min_logit: float, most_pixels: int
-) -> Iterator[tuple[Slot, Hits]]:
-    """Each slot's hits, on the host. A few passes share one wait, and a crowd costs another pass."""
-    launch = partial(_launch, predict, min_logit)
+def scan(stacks: Iterable[Stack], run: Run, strides: tuple[int, ...], most_pixels: int) -> Iterator[Pass]:
+    """On the host. A few passes share one wait, and a crowd costs another pass."""
     for groups in _rounds(_groups(stacks, most_pixels), PASSES_A_WAIT * most_pixels):
-        shortlists = fetch_each([launch(group, LEAST_ROOM) for group in groups])
+        shortlists = fetch_each([_launch(run, group, LEAST_ROOM) for group in groups])
         for group, (cells, predictions, total) in zip(groups, shortlists, strict=True):
-            if total > len(cells):
-                cells, predictions, total = fetch(launch(group, int(total)))
-            yield from _by_slot(group, Grid(*_shape(group), strides), cells[:total], predictions[:total])
+            count = int(total)
+            if count > len(cells):
+                cells, predictions, _ = fetch(_launch(run, group, count))
+            slots = [slot for stack in group for slot in stack.slots]
+            yield Pass(slots, _tops(group), Grid(*_shape(group), strides), cells[:count], predictions[:count])
 
 
 def _groups(stacks: Iterable[Stack], most_pixels: int) -> Iterator[list[Stack]]:
@@ -102,11 +85,17 @@ def _rounds(groups: Iterable[list[Stack]], most_pixels: int) -> Iterator[list[li
         yield taken
 
 
-def _launch(predict: Predict, min_logit: float, group: Sequence[Stack], least_room: int) -> Shortlist:
+def _launch(run: Run, group: Sequence[Stack], least_room: int) -> Shortlist:
     pixels, widths = (group[0].pixels, None) if len(group) == 1 else _sheet(group)
-    predictions = predict(pixels, widths).flatten(0, 1)
-    cells, total = first_true(predictions[:, LOGIT] > min_logit, max(least_room, len(predictions) // CELLS_A_HIT))
-    return Shortlist(cells, predictions[cells], total)
+    count, _, height, width = pixels.shape
+    return run(pixels, widths, max(least_room, count * height * width // PIXELS_A_HIT))
+
+
+def _tops(group: Sequence[Stack]) -> list[int]:
+    if len(group) == 1:
+        return [0]
+    *tops, _ = itertools.accumulate((stack.pitch for stack in group for _ in stack.slots), initial=0)
+    return tops
 
 
 def _shape(group: Sequence[Stack]) -> tuple[int, int]:
@@ -126,18 +115,3 @@ def _sheet(group: Sequence[Stack]) -> tuple[Tensor, Tensor]:
         rows.view(count, stack.pitch, width, 3)[:, :tall, :wide] = stack.pixels.permute(0, 2, 3, 1)
         widths += [np.where(np.arange(0, stack.pitch, PATCH) < tall, wide, 0)] * count
     return sheet.permute(2, 0, 1)[None], send(torch.from_numpy(np.concatenate(widths, dtype=np.int32)), device)
-
-
-def _by_slot(group: Sequence[Stack], grid: Grid, cells: Tensor, predictions: Tensor) -> Iterator[tuple[Slot, Hits]]:
-    slots = [slot for stack in group for slot in stack.slots]
-    pitches = torch.tensor([stack.pitch for stack in group for _ in stack.slots], dtype=torch.float32)
-    tops = pitches.cumsum(0) - pitches
-    found = anchors(cells % grid.cells, grid)
-    rows = found.centres[:, 1]
-    on_sheet = torch.searchsorted(tops, rows.contiguous()) - 1
-    rows -= tops[on_sheet]
-    owners, order = (on_sheet + cells // grid.cells).sort(stable=True)  # one of the two terms is zero
-    counts = owners.bincount(minlength=len(slots)).tolist()
-    columns = (column[order].split(counts) for column in (*found, predictions))
-    for slot, centres, strides, own in zip(slots, *columns, strict=True):
-        yield slot, Hits(Anchors(centres, strides), own)

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from facedet_torch.jit.launching import launching_on
+from facedet_torch.jit.launching import OPTIONS, launching_on
 
 SIDE = 16
 
@@ -14,7 +14,7 @@ def agrees_with_torch(device: torch.device) -> bool:
     matrix = (torch.arange(SIDE * SIDE) % 7).view(SIDE, SIDE).float()
     square = torch.zeros(SIDE, SIDE, device=device)
     with launching_on(square):
-        square_kernel[(1,)](matrix.to(device, torch.float16), square, SIDE)
+        square_kernel[(1,)](matrix.to(device, torch.float16), square, SIDE, **OPTIONS)
     return torch.equal(square.cpu(), matrix @ matrix)
 
 

@@ -8,7 +8,8 @@ from importlib import import_module
 import pytest
 import torch
 
-from facedet_torch.fcn import cpu, reference, sheets
+from facedet_torch.detector import Search
+from facedet_torch.fcn import cpu, decoding, gathering, reference, sheets
 from facedet_torch.fcn.backend import choose_backend
 from facedet_torch.fcn.layers import Grid
 from facedet_torch.fcn.network import Network
@@ -65,22 +66,42 @@ def test_a_tile_on_a_sheet_gives_what_it_would_alone(module, device):
         sheets.Stack([sheets.Slot(n, None)] * shape[0], torch.randint(256, shape, dtype=torch.uint8, device=device))
         for n, shape in enumerate(shapes)
     ]
-    together = list(sheets.scan(stacks, predict, STRIDES, -1e9, 2**20))
+    (sheet,) = sheets.scan(
+        stacks, lambda pixels, widths, room: backend.shortlist(predict(pixels, widths), -1e9, room), STRIDES, 2**20
+    )
+    together = gathering.by_slot(sheet)
     alone = [(own, Grid(*stack.pixels.shape[2:], STRIDES)) for stack in stacks for own in predict(stack.pixels).cpu()]
     for (_, got), (predictions, grid) in zip(together, alone, strict=True):
-        torch.testing.assert_close(got, reference.hits(predictions, grid, -1e9), rtol=0, atol=1e-4)
+        torch.testing.assert_close(got, decoding.hits(predictions, grid, -1e9), rtol=0, atol=1e-4)
 
 
-def test_decoding_agrees():
-    grid = Grid(50, 70, STRIDES)
-    predictions = torch.randn(grid.cells, 16) * 0.7
-    tile = Tile(core=(8, 0, 64, 40), origin=(32, 64), scale=4, min_size=10, max_size=150)
-    got, expected = (
-        vars(backend.select(backend.candidates(backend.hits(predictions, grid, -0.2), tile), 400, 300, 0.4, 6))
-        for backend in (cpu, reference)
-    )
-    assert len(expected["scores"]) == 6
-    torch.testing.assert_close(got, expected, rtol=1e-5, atol=1e-3)
+@pytest.mark.parametrize("room", [7, 2000])
+def test_a_shortlist_counts_every_hit_and_keeps_what_fits(fused, device, room):
+    predictions = torch.randn(3, 301, 16)
+    expected = (predictions[..., 0].flatten() > 0.5).nonzero()[:, 0].tolist()
+    for backend in (fused, reference):
+        cells, chosen, total = (part.cpu() for part in backend.shortlist(predictions.to(device), 0.5, room))
+        kept = cells[: min(room, total)]
+        assert total == len(expected) and len(set(kept.tolist()) & set(expected)) == min(room, total)
+        assert torch.equal(chosen[: len(kept)], predictions.flatten(0, 1)[kept])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_gathering_agrees(seed):
+    """A batch of two images, then a sheet with a coarser level of each; a third image has no tile."""
+    torch.manual_seed(seed)
+    fine = Tile(core=(8, 0, 64, 40), origin=(32, 64), scale=1.5, min_size=10, max_size=150)
+    coarse = Tile(core=(0, 0, math.inf, math.inf), origin=(0, 0), scale=6, min_size=45, max_size=math.inf)
+    passes = []
+    for tile, tops, grid in (fine, [0], Grid(50, 70, STRIDES)), (coarse, [0, 64], Grid(128, 32, STRIDES)):
+        predictions = torch.randn(2 // len(tops) * grid.cells, 16) * 0.7
+        cells = torch.randperm(len(predictions))[:300]
+        slots = [gathering.Slot(image, tile) for image in (2, 0)]
+        passes.append(gathering.Pass(slots, tops, grid, cells, predictions[cells]))
+    given = passes, [(400, 300), (0, 0), (150, 420)], Search(0.4, None, math.inf, 6 if seed else 999)
+    got, expected = cpu.gather(*given), reference.gather(*given)
+    assert got.counts == expected.counts and min(got.counts[::2]) >= 6
+    torch.testing.assert_close(vars(got.faces), vars(expected.faces), rtol=1e-5, atol=1e-3)
 
 
 def test_auto_takes_the_fused_back_end(fused, device):

@@ -6,13 +6,15 @@ import pytest
 import torch
 
 import facedet_torch as fd
-from facedet_torch.boxes import centres, iou
+from facedet_torch.boxes import centres, iou, sides
 from facedet_torch.detector import Search
 from facedet_torch.devices import GPU_BUDGET
 from facedet_torch.fcn import detector as fcn
 from facedet_torch.fcn.backend import choose_backend
-from facedet_torch.fcn.decoding import Candidates, merged
-from facedet_torch.fcn.pyramid import tiles
+from facedet_torch.fcn.decoding import Candidates, anchors
+from facedet_torch.fcn.gathering import Pass, Slot
+from facedet_torch.fcn.layers import BOX_UNIT, Grid
+from facedet_torch.fcn.pyramid import Tile, tiles
 from facedet_torch.fcn.reference import downsample, predict
 
 
@@ -45,11 +47,25 @@ def candidates(*listed):
     return Candidates(boxes, scores, centres(boxes)[:, None].repeat(1, 5, 1))
 
 
+def gathered(backend, by_scale, shape):
+    """The faces, where a level's cells predict just these candidates."""
+    passes = []
+    for scale, found in by_scale.items():
+        cells, grid = torch.arange(found.count), Grid(32, 999, (32,))
+        places = anchors(cells, grid).centres
+        offsets = (centres(found.boxes) / scale - places) / 32
+        log_sizes = (sides(found.boxes) / scale / 32 / BOX_UNIT).log()
+        predictions = torch.cat([found.scores.logit()[:, None], offsets, log_sizes, offsets.repeat(1, 6)[:, :11]], 1)
+        tile = Tile((0, 0, math.inf, math.inf), (0, 0), scale, 0, math.inf)
+        passes.append(Pass([Slot(0, tile)], [0], grid, cells, predictions))
+    return choose_backend(backend, torch.device("cpu")).gather(passes, [shape], Search(0.5, None, math.inf, 9)).faces
+
+
 @pytest.mark.parametrize("backend", ["torch", "fused"])
 def test_overlapping_candidates_are_merged(backend):
     # The best; a voter below the threshold; one too weak to vote; and another face.
     found = candidates(*((*own, 0, 100) for own in [(0.9, 0), (0.3, 25), (0.1, 5), (0.6, 50)]))
-    faces = choose_backend(backend, torch.device("cpu")).select(found, 100, 400, 0.5, 9)
+    faces = gathered(backend, {1: found}, (100, 400))
     say = (0.3 - 0.1) * (75 / 125 - 0.45)
     expected = candidates(
         (0.9, 25 * say / (say + 0.8 * 0.55 + 0.01), 0, 100), (0.6, 50 - 25 * say / (say + 0.5 * 0.55 + 0.01), 0, 100)
@@ -101,10 +117,12 @@ def test_sizes_and_thresholds_filter(detector, astronaut):
         detector(astronaut, min_size=50, max_size=20)
 
 
-def test_parts_of_a_huge_face_are_dropped():
+@pytest.mark.parametrize("backend", ["torch", "fused"])
+def test_parts_of_a_huge_face_are_dropped(backend):
     # A weak and a sure face inside the huge one, and a weak one outside.
     fine = candidates((0.55, 100, 100, 50), (0.8, 200, 200, 50), (0.55, 700, 0, 50))
-    assert merged(fine, candidates((0.9, 0, 0, 600)), 1).boxes[:, 0].tolist() == [200, 700, 0]
+    faces = gathered(backend, {1: fine, 4: candidates((0.9, 0, 0, 600))}, (999, 999))
+    assert faces.boxes[:, 0].tolist() == pytest.approx([0, 200, 700], abs=1e-3)
 
 
 @pytest.mark.parametrize(("min_size", "scale"), [(28, 1), (29, 1.5), (48, 2.5), (100, 5), (10**4, 25)])

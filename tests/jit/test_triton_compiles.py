@@ -37,6 +37,7 @@ def launch_everything(grey):
     windows.cascade(grey, corners, 24, fd.load("adaboost", "cpu").classifier.model)
     for model in map(model_defaults, FCN_NAMES):
         fcn.predict(fcn.prepare(Network(model["widths"], model["depths"], model["heads"]).folded()), grey[None, None])
+    fcn.shortlist(torch.zeros(1, 9, 16), 0.5, 4)
     fcn.downsample(grey[None, None], 2.5)
     probe.agrees_with_torch(grey.device)
 
@@ -48,6 +49,7 @@ def spilled_bytes(kernel, folder):
     return int(re.search(r"STACK:(\d+)", usage)[1])
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("capability", SHARED_BYTES)
 def test_compiles(capability, grey, monkeypatch, tmp_path):
     built, run = set(), JITFunction.run

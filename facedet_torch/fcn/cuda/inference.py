@@ -5,6 +5,7 @@ Maps are (B, H, W, C) in half precision, and sums are float32. Nothing is compil
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import triton
@@ -19,54 +20,74 @@ from facedet_torch.fcn.layers import (
     PATCH,
     Grid,
     Layer,
+    LayerSpec,
     covering,
-    last_readers,
+    last_reads,
     map_strides,
     output_strides,
 )
-from facedet_torch.jit.launching import launching_on
+from facedet_torch.jit.launching import Launcher, launching_on
 
 PIXELS = 128  # that one program computes
 
 
-def prepare(layers: Sequence[Layer]) -> Sequence[Layer]:
-    """Weights as (kernel rows, kernel columns, inputs, outputs)."""
-    return [Layer(spec, weight.permute(2, 3, 1, 0).half().contiguous(), bias) for spec, weight, bias in layers]
+class Step(NamedTuple):
+    """A layer, ready to launch."""
+
+    spec: LayerSpec
+    weight: Tensor  # (kernel rows, kernel columns, inputs, outputs)
+    bias: Tensor
+    stride: int
+    launch: Launcher
+    frees: list[int]  # the layers whose maps no later one reads
 
 
-def predict(plan: Sequence[Layer], pixels: Tensor, widths: Tensor | None = None) -> Tensor:
+class Plan(NamedTuple):
+    steps: list[Step]
+    strides: tuple[int, ...]  # of the output maps
+
+
+def prepare(layers: Sequence[Layer]) -> Plan:
+    specs = [layer.spec for layer in layers]
+    strides = map_strides(specs)
+    steps = []
+    for n, ((spec, weight, bias), frees) in enumerate(zip(layers, last_reads(layers), strict=True)):
+        launch = _stem_launcher(spec) if spec.source == IMAGE else _layer_launcher(spec, weight.shape[1])
+        steps.append(Step(spec, weight.permute(2, 3, 1, 0).half().contiguous(), bias, strides[n], launch, frees))
+    return Plan(steps, output_strides(specs))
+
+
+def predict(plan: Plan, pixels: Tensor, widths: Tensor | None = None) -> Tensor:
     count, _, height, width = pixels.shape
     if widths is None:
         widths = torch.full((covering(height, PATCH),), width, dtype=torch.int32, device=pixels.device)
-    specs = [layer.spec for layer in plan]
-    strides = map_strides(specs)
-    sizes = [rows * columns for rows, columns in Grid(height, width, output_strides(specs)).shapes]
+    sizes = [rows * columns for rows, columns in Grid(height, width, plan.strides).shapes]
     predictions = torch.empty(count, sum(sizes), OUTPUTS, device=pixels.device)
-    outputs = dict(enumerate(predictions.split(sizes, 1), len(plan) - len(sizes)))
-    last_reader = last_readers(plan)
+    outputs = iter(predictions.split_with_sizes(sizes, 1))
     maps = {IMAGE: pixels.expand(-1, 3, -1, -1).permute(0, 2, 3, 1)}
     with launching_on(pixels):
-        for n, layer in enumerate(plan):
-            spec = layer.spec
+        for n, (spec, weight, bias, stride, launch, frees) in enumerate(plan.steps):
             source = maps[spec.source]
-            rows, columns = (covering(side, spec.step) for side in source.shape[1:3])
-            maps[n] = outputs[n] if n in outputs else layer.weight.new_empty(count, rows, columns, spec.channels)
-            grid = triton.cdiv(rows * columns, PIXELS), count
+            _, tall, wide, _ = source.shape
+            rows, columns = covering(tall, spec.step), covering(wide, spec.step)
+            maps[n] = out = next(outputs) if spec.is_output else weight.new_empty(count, rows, columns, spec.channels)
+            grid = covering(rows * columns, PIXELS), count, 1
             if spec.source == IMAGE:
-                _launch_stem(grid, layer, source, widths, maps[n])
+                launch(grid, source, *source.stride(), tall, wide, widths, weight, bias, out)
             else:
-                coarser = None if spec.coarser is None else maps[spec.coarser]
-                _launch_layer(grid, layer, strides[n], source, coarser, widths, maps[n])
-            maps = {index: kept for index, kept in maps.items() if last_reader.get(index, 0) > n}
+                coarser = out if spec.coarser is None else maps[spec.coarser]
+                sixteens = out.stride(0) // OUTPUTS  # an image's pitch, in a form that shows its alignment
+                launch(grid, source, tall, wide, widths, weight, bias, coarser, out, sixteens, stride)
+            for index in frees:
+                del maps[index]
     return predictions
 
 
-def _launch_stem(grid: tuple[int, int], layer: Layer, pixels: Tensor, widths: Tensor, out: Tensor) -> None:
-    _, tall, wide, _ = pixels.shape
-    stem_kernel[grid](
-        *(pixels, *pixels.stride(), tall, wide, widths, layer.weight, layer.bias, out),
-        channels=layer.spec.channels,
-        lanes=triton.next_power_of_2(layer.spec.channels),
+def _stem_launcher(spec: LayerSpec) -> Launcher:
+    return Launcher(
+        stem_kernel,
+        channels=spec.channels,
+        lanes=triton.next_power_of_2(spec.channels),
         patch=PATCH,
         grey=GREY,
         contrast=CONTRAST,
@@ -74,21 +95,9 @@ def _launch_stem(grid: tuple[int, int], layer: Layer, pixels: Tensor, widths: Te
     )
 
 
-def _launch_layer(
-    grid: tuple[int, int],
-    layer: Layer,
-    stride: int,
-    source: Tensor,
-    coarser: Tensor | None,
-    widths: Tensor,
-    out: Tensor,
-) -> None:
-    spec = layer.spec
-    _, tall, wide, inputs = source.shape
-    layer_kernel[grid](
-        *(source, tall, wide, widths, layer.weight, layer.bias, out if coarser is None else coarser, out),
-        out_sixteens=out.stride(0) // OUTPUTS,  # an image's pitch, in a form that shows its alignment
-        stride=stride,
+def _layer_launcher(spec: LayerSpec, inputs: int) -> Launcher:
+    return Launcher(
+        layer_kernel,
         patch=PATCH,
         inputs=inputs,
         channels=spec.channels,
@@ -96,7 +105,7 @@ def _launch_layer(
         depth=math.gcd(inputs, 64),
         side=spec.kernel,
         step=spec.step,
-        merges=coarser is not None,
+        merges=spec.coarser is not None,
         relu=spec.relu,
         outside=-math.inf if spec.is_output else 0.0,
         block=PIXELS,

@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_torch.fcn.layers import PATCH
-from facedet_torch.jit.launching import launching_on
+from facedet_torch.fcn.layers import PATCH, covering
+from facedet_torch.jit.launching import OPTIONS, launching_on
 
 VALUES = 512  # that one program computes
 
@@ -16,8 +16,8 @@ def downsample(pixels: Tensor, factor: float = PATCH) -> Tensor:
     rows, columns = int(height / factor), int(width / factor)
     out = torch.empty(count, rows, columns, channels, dtype=torch.uint8, device=pixels.device)
     with launching_on(pixels):
-        downsample_kernel[triton.cdiv(rows * columns * channels, VALUES), count](
-            pixels, *pixels.stride(), int(2 * factor), out, rows, columns, channels, block=VALUES
+        downsample_kernel[covering(rows * columns * channels, VALUES), count](
+            pixels, *pixels.stride(), int(2 * factor), out, rows, columns, channels, block=VALUES, **OPTIONS
         )
     return out.permute(0, 3, 1, 2)
 

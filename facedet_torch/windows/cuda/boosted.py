@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_torch.jit.launching import launching_on
+from facedet_torch.jit.launching import OPTIONS, launching_on
 from facedet_torch.windows.cascade import BINS, REJECTED, Cascade, learner_table, prepare, stages
 
 
@@ -23,6 +23,7 @@ def cascade(canvas: Tensor, corners: Tensor, side: int, model: Cascade) -> Tenso
             cascade_kernel[(triton.cdiv(len(alive), 128),)](
                 *(sums, corners, inverse, learners, model.scales, model.votes.contiguous(), model.floors, scores),
                 *(alive, count, survivors, survivor_count, stage.start, stage.stop, len(learners), BINS, REJECTED),
+                **OPTIONS,
             )
         alive, count = survivors, survivor_count
     return scores

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_torch.jit.launching import launching_on
+from facedet_torch.jit.launching import OPTIONS, launching_on
 from facedet_torch.windows.filters import CELL, first_block
 
 RANDOM_COST = tl.constexpr(2 / math.pi)
@@ -21,6 +21,7 @@ def direction_distance(windows: Tensor, cells: Tensor, strokes: Tensor, blocks: 
             *(windows.contiguous(), corners.contiguous(), strokes.contiguous(), out, len(cells), contrast),
             *(size, blocks, triton.next_power_of_2(len(cells))),
             num_warps=1,
+            **OPTIONS,
         )
     return out
 

@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from facedet_torch.devices import send
-from facedet_torch.jit.launching import launching_on
+from facedet_torch.jit.launching import OPTIONS, launching_on
 from facedet_torch.windows.pyramid import SUBPIXELS
 
 
@@ -13,7 +13,7 @@ def resample(image: Tensor, table: Tensor, spans: Tensor, canvas: Tensor) -> Non
     grid = (triton.cdiv(canvas.shape[0], 4) * triton.cdiv(canvas.shape[1], 32), len(table))
     table, spans = send(table, canvas.device), send(spans, canvas.device)
     with launching_on(canvas):
-        resample_kernel[grid](image, image.shape[1], table, spans, canvas, canvas.shape[1], SUBPIXELS)
+        resample_kernel[grid](image, image.shape[1], table, spans, canvas, canvas.shape[1], SUBPIXELS, **OPTIONS)
 
 
 @triton.jit(do_not_specialize=["image_pitch", "pitch"])

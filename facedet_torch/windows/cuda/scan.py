@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_torch.jit.launching import launching_on
+from facedet_torch.jit.launching import OPTIONS, launching_on
 
 WINDOWS_A_PROGRAM = 8
 MOST_WEIGHTS = 8  # past this many, a matrix product of whole windows is faster
@@ -45,6 +45,7 @@ def _scan(
             *(canvas, canvas.shape[1], corners.contiguous(), len(corners), weights.contiguous(), out),
             *(mode, columns, size, lanes, plane, equalize, WINDOWS_A_PROGRAM),
             num_warps=max(1, lanes // 512),
+            **OPTIONS,
         )
     return out
 
