@@ -63,7 +63,8 @@ def fit_fcn(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoi
     probes = [sample for dataset in labelled for sample in dataset.samples if len(sample)]
     probes = probes[:: len(probes) // PROBES + 1]
 
-    trainer = Trainer(copy.deepcopy(start.network), training, device, settings["seed"] + stage - 1, checkpoint)
+    teacher = _load_fcn("model.training.teacher", training.teacher).network if training.teacher else None
+    trainer = Trainer(copy.deepcopy(start.network), training, device, settings["seed"] + stage - 1, checkpoint, teacher)
     trainer.train(labelled, negatives, _ordinary_pictures(settings["data_root"]) if training.replay else ())
     _plot_losses(trainer.history, folder)
 
@@ -120,10 +121,14 @@ def _starting_point(settings: dict[str, Any], stage: int) -> tuple[FCN, bool]:
     torch.manual_seed(settings["seed"])
     if not init:
         return FCN(Network(model["widths"], model["depths"], model["heads"]), name=model["name"]), False
-    detector = load(init, "cpu")
+    return _load_fcn("init", init), True
+
+
+def _load_fcn(setting: str, model: str) -> FCN:
+    detector = load(model, "cpu")
     if not isinstance(detector, FCN):
-        raise InputError(f"init={init} is a {detector.name} model, not fcn")
-    return detector, True
+        raise InputError(f"{setting}={model} is a {detector.name} model, not fcn")
+    return detector
 
 
 def _training_settings(model: dict[str, Any], is_tuned: bool) -> dict[str, Any]:

@@ -158,6 +158,18 @@ def test_training_that_ruins_the_model_writes_no_file(command, portrait):
     assert status == 2 and "learning_rate" in errors and not list(Path().glob("own.*"))
 
 
+def test_a_teacher_adds_to_the_losses(command, portrait):
+    portrait.save("a.png")
+    Path("a.csv").write_text("image,x1,y1,x2,y2\na.png,80,52,175,170\n")
+    train = "train", "model=fcn", "faces=a.csv", "model.training.steps=1", "model.training.crop=128"
+    losses = []
+    for teacher in ("null", "fcn-large"):
+        assert command(*train, f"model.training.teacher={teacher}", f"hydra.run.dir=run-{teacher}")[0] == 0
+        losses.append([float(value) for value in Path(f"run-{teacher}/loss.csv").read_text().split()[1].split(",")[1:]])
+    assert all(taught > alone for alone, taught in zip(*losses, strict=True))
+    assert "teacher=pca is a pca model" in command(*train, "model.training.teacher=pca")[2]
+
+
 def test_fine_tuning_learns_line_drawings_and_keeps_the_rest(command, astronaut, portrait):
     drawing = portrait.filter(ImageFilter.FIND_EDGES)
     drawing.save("a.png")

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from pretend_gpu import DeviceMistake, card
+from torch.utils._pytree import tree_leaves
 
 import facedet_torch as fd
 from facedet_torch import devices, jit
@@ -22,6 +23,7 @@ from facedet_torch.fcn import backend, reference
 from facedet_torch.fcn.detector import FCN
 from facedet_torch.fcn.network import Network
 from facedet_torch.fcn.training import trainer
+from facedet_torch.fcn.training.graphs import Graphed, Recording
 from facedet_torch.settings import model_defaults
 from facedet_torch.structures import Dataset
 
@@ -189,6 +191,32 @@ def test_training_fits_its_pictures_to_the_card(astronaut, monkeypatch):
     learner.train([Dataset("photos", photos)], None)
     assert learner.step == 4 and learner.part_count > 2 and not learner.is_compiled
     assert not torch.equal(learner.network.units[0].conv.weight.cpu(), network.units[0].conv.weight)
+
+
+@on_cuda
+@plain
+def test_a_training_step_is_recorded_once_and_never_waits(astronaut, monkeypatch):
+    """A wait would break a real recording. Here a replay does the work again, on the recorded tensors."""
+    photos = [make_sample("photo", lambda: astronaut, torch.tensor([[180.0, 60, 270, 176]]))]
+    settings = trainer.TrainingSettings(**model_defaults("fcn")["from_scratch"] | {"batch": 9, "crop": 64})
+    pupil, teacher = (Network([16] * 4, [0] * 4, [1, 1, 1]) for _ in range(2))
+    learner = trainer.Trainer(pupil, settings, torch.device(DEVICE), teacher=teacher)
+    pool = learner._pool((photos, [1]))
+    learner.is_compiled = True  # which pads the batches
+    work = partial(learner._gradients, pool)
+
+    def recorded(_, sent):
+        result = work(sent)
+        return Recording(tree_leaves(sent), lambda: result.copy_(work(sent)), result)
+
+    monkeypatch.setattr(Graphed, "_recorded", recorded)
+    unrecorded, graphed = (Graphed(work, learner.device, records) for records in (False, True))
+    for step in range(6):
+        batches = learner._draw(pool, step)
+        torch.testing.assert_close(graphed(batches).cpu(), unrecorded(batches).cpu())
+    assert 1 <= len(graphed.recordings) <= 2 and not unrecorded.recordings
+    sent = graphed._sent(batches)
+    assert counted(lambda: learner._losses(pool, sent).sum().backward())[0] == []
 
 
 @plain

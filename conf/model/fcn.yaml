@@ -13,6 +13,7 @@ training: # null takes the value below
   weight_decay: null
   freeze_norms: null
   anchor: null
+  teacher: null
   replay: null
   turned: null
   inverted: null
@@ -30,13 +31,14 @@ from_scratch:
   weight_decay: 0.05
   freeze_norms: false # true keeps the batch norms' statistics
   anchor: 0 # the share of the way that a step pulls the weights back to their start
+  teacher: null # a model whose predictions are imitated, beside the labels
   replay: 0 # the share of the crops that show ordinary pictures, on which the starting model is imitated
   turned: 0.06 # the share of the views that lie at any angle
   inverted: 0 # the share of the crops that are photographic negatives
   patterns: 900 # drawn pictures of cloth, among the face-free ones
   held_out: 0.04 # the share of the labelled images kept for validation
   memory_gb: 8.0 # for decoded images; a larger set is taken in turns. A GPU gives at most half of its free memory
-  compile: true # on CUDA, where Triton works
+  compile: true # and record the steps as graphs, on CUDA where Triton works
 finetuning: # where it differs
   steps: 800
   batch: 8

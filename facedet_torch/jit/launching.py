@@ -29,9 +29,9 @@ class Launcher:
     Triton's own call looks up the machine code each time, which takes longer than a small kernel runs.
     """
 
-    def __init__(self, kernel: Any, num_warps: int = 4, num_stages: int = 3, **constants: Any) -> None:
+    def __init__(self, kernel: Any, options: dict[str, Any], **constants: Any) -> None:
         self.kernel = kernel
-        self.options = OPTIONS | {"num_warps": num_warps, "num_stages": num_stages}
+        self.options = OPTIONS | options
         self.constants = [constants[name] for name in kernel.arg_names[-len(constants) :]]
         self.compiled: Any = None  # which Triton's interpreter never gives
 

@@ -1,5 +1,6 @@
 import math
 import os
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,14 +21,16 @@ from facedet_torch.fcn.training import trainer as loop
 from facedet_torch.fcn.training.assignment import SimOTA
 from facedet_torch.fcn.training.augment import draw_augmentation
 from facedet_torch.fcn.training.calibration import calibrated_threshold
+from facedet_torch.fcn.training.graphs import Graphed
 from facedet_torch.fcn.training.loss import SHARPNESS, detection_loss, distance_iou_loss
 from facedet_torch.fcn.training.mining import mine
-from facedet_torch.fcn.training.mosaics import Targets, draw_mosaics
+from facedet_torch.fcn.training.mosaics import Targets, draw_mosaics, padded
 from facedet_torch.fcn.training.muon import Muon, orthogonalised
 from facedet_torch.fcn.training.patterns import pattern_samples
 from facedet_torch.fcn.training.pool import Pool
 from facedet_torch.fcn.training.render import cut_crops, render, shake
 from facedet_torch.fcn.training.sampling import is_held_out_scene, validation_samples
+from facedet_torch.fcn.training.teacher import Teacher
 from facedet_torch.fcn.training.winograd import Winograd
 from facedet_torch.settings import model_defaults
 from facedet_torch.structures import Dataset
@@ -220,3 +223,38 @@ def test_one_compiled_render_serves_every_part_of_the_pool():
         pool = learner._pool(([square(seed) for seed in range(count)], [1] * count))
         learner._render(pool, learner._draw_from(pool, 8, np.random.default_rng(0)))
     assert len(graphs) == 1
+
+
+def test_padding_changes_no_loss():
+    pool, assigner = Pool([square(seed) for seed in range(5)], [1] * 5, CPU), SimOTA(64, (4, 8, 16, 32), CPU)
+    _, targets = draw_mosaics(pool, 6, 64, np.random.default_rng(0))
+    longer, predictions = padded(targets, 6), torch.randn(6, 340, 16)
+    assert len(targets.crops) < len(longer.crops) and len(longer.crops).bit_count() == 1
+    torch.testing.assert_close(*(detection_loss(predictions, tensors(own), assigner) for own in (targets, longer)))
+
+
+@pytest.mark.parametrize(("heads", "taught_cells"), [([1, 1, 1], 256 + 64 + 16 + 4), ([1, 1], 16 + 4)])
+def test_a_teacher_pulls_only_the_maps_that_match_its_own(heads, taught_cells):
+    pixels = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+    large, pupil = Network([16] * 4, [0] * 4, [1, 1, 1]), Network([16] * 4, [0] * 4, heads)
+    teacher, predictions = Teacher(large, pupil.strides, CPU), pupil(pixels).detach().add(3).requires_grad_()
+    teacher(pixels, predictions, None).sum().backward()
+    is_pulled = predictions.grad[0, :, 0] > 0
+    assert is_pulled.sum() == taught_cells and is_pulled[-taught_cells:].all()
+    assert teacher(pixels, large(pixels), None).abs().max() == 0
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(bool(os.environ.get("PRETEND_GPU")), reason="the pretend GPU records no graphs")
+def test_graphs_give_the_gradients_of_plain_steps():
+    learner = trainer(torch.device("cuda"))
+    pool = learner._pool(([square(seed) for seed in range(9)], [1] * 9))
+    plain, graphed = (Graphed(partial(learner._gradients, pool), learner.device, records) for records in (False, True))
+    learner.is_compiled = True  # which pads the batches
+    for step in range(6):
+        expected, got = (
+            (work(learner._draw(pool, step)), learner.network.units[1].conv.weight.grad.clone())
+            for work in (plain, graphed)
+        )
+        torch.testing.assert_close(got, expected, rtol=0.02, atol=0.01)
+    assert graphed.recordings and not plain.recordings

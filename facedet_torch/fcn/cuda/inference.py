@@ -86,6 +86,7 @@ def predict(plan: Plan, pixels: Tensor, widths: Tensor | None = None) -> Tensor:
 def _stem_launcher(spec: LayerSpec) -> Launcher:
     return Launcher(
         stem_kernel,
+        {},
         channels=spec.channels,
         lanes=triton.next_power_of_2(spec.channels),
         patch=PATCH,
@@ -98,6 +99,10 @@ def _stem_launcher(spec: LayerSpec) -> Launcher:
 def _layer_launcher(spec: LayerSpec, inputs: int) -> Launcher:
     return Launcher(
         layer_kernel,
+        {
+            "num_warps": 4 if spec.channels <= 64 else 8,  # so that the sums fit the registers
+            "maxnreg": 255,  # all that a thread may have; left to itself, the assembler spills a few
+        },
         patch=PATCH,
         inputs=inputs,
         channels=spec.channels,
@@ -109,7 +114,6 @@ def _layer_launcher(spec: LayerSpec, inputs: int) -> Launcher:
         relu=spec.relu,
         outside=-math.inf if spec.is_output else 0.0,
         block=PIXELS,
-        num_warps=4 if spec.channels <= 64 else 8,  # so that the sums fit the registers
     )
 
 

@@ -1,13 +1,14 @@
 """The random numbers that make crops look as awkward pictures do: covered, faded, noisy, shaken, in halftone…."""
 
 import math
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 from numpy.random import Generator
+from torch import Tensor
 
-from facedet_torch.fcn.training.mosaics import Array, Targets, log_uniform
+from facedet_torch.fcn.training.mosaics import Targets, log_uniform
 
 LUMA = np.array([0.299, 0.587, 0.114])
 SEPIA = np.array([1.12, 0.98, 0.76])
@@ -29,7 +30,7 @@ LEGIBLE_SHAKES = 1.2  # lengths of a motion blur, likewise
 LEGIBLE_NEGATIVE = 16  # pixels, likewise
 
 
-class Augmentation(NamedTuple, Generic[Array]):
+class Augmentation[Array: (ndarray, Tensor)](NamedTuple):
     """One batch's, in float32. K crops have a face occluded in each tile, H are in halftone, and S are shaken."""
 
     occluders: Array  # (K, 2, 2, 4): an ellipse's |x|, y and semi-axes, in the face's frame and mirrored about x = 0

@@ -5,7 +5,7 @@ from facedet_torch.fcn.training.sampling import is_held_out_scene
 from facedet_torch.images import sample_pixels
 from facedet_torch.structures import Dataset
 
-FALSE_POSITIVE_RATE = 0.015  # of the held-out scenes show a false face at the default threshold
+FALSE_POSITIVE_RATE = 0.01  # of the held-out scenes show a false face at the default threshold
 LEAST_SCENES = 50  # held out
 LOWEST = 0.1
 

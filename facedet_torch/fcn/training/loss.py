@@ -1,4 +1,4 @@
-"""What the errors of the assigned cells cost."""
+"""What errors cost: against the labels, and against another network's predictions."""
 
 import torch
 import torch.nn.functional as F
@@ -6,7 +6,7 @@ from torch import Tensor
 
 from facedet_torch.boxes import area, centres, iou
 from facedet_torch.fcn.decoding import decode
-from facedet_torch.fcn.layers import LOGIT
+from facedet_torch.fcn.layers import CENTRE, LOGIT, POINTS
 from facedet_torch.fcn.training.assignment import SimOTA
 from facedet_torch.fcn.training.mosaics import Targets
 
@@ -17,6 +17,8 @@ LANDMARK_WEIGHT = 5
 LEAST_CELL_WEIGHT = 0.05  # of a positive cell, to which its overlap is added
 LEAST_FACE_SIDE = 16  # pixels: landmark errors are in faces' sides, but a tiny face counts as this large
 SHARPNESS = 1.5  # the focal loss leaves background at 0.05, so the network learns logits this much steeper
+REPLAY_WEIGHTS = 30, 2, 2  # of the TERMS, against the starting point of fine-tuning
+LEAST_SCORE = 0.2  # of the other network, from which a cell's box and landmarks are worth copying
 
 
 def detection_loss(predictions: Tensor, targets: Targets[Tensor], assigner: SimOTA) -> Tensor:
@@ -33,6 +35,22 @@ def detection_loss(predictions: Tensor, targets: Targets[Tensor], assigner: SimO
     box = (distance_iou_loss(boxes, targets.boxes[:, None]) * weights).sum() / total
     points = _landmark_loss(landmarks, targets, weights)
     return torch.stack([SCORE_WEIGHT * score, BOX_WEIGHT * box, LANDMARK_WEIGHT * points])
+
+
+def distillation_loss(predictions: Tensor, other: Tensor, term_weights: tuple[float, ...], own: int = 0) -> Tensor:
+    """The three TERMS, weighted, against another network's (B, cells, OUTPUTS) predictions.
+
+    In the first `own` crops, labels alone decide scores and boxes. Only their landmarks are held.
+    """
+    predictions, other = predictions.float(), other.float()
+    scores = (other[..., LOGIT] / SHARPNESS).sigmoid()
+    weights = scores * (other[..., LOGIT].sigmoid() > LEAST_SCORE)
+    errors = (predictions - other).abs() * weights[..., None]
+    total = weights[own:].sum().clamp(min=1)
+    score = quality_focal_loss(predictions[own:, :, LOGIT], scores[own:]).sum() / total
+    box = errors[own:, :, CENTRE:POINTS].mean(2).sum() / total
+    points = errors[..., POINTS : POINTS + 10].mean(2).sum() / weights.sum().clamp(min=1)
+    return torch.stack([weight * term for weight, term in zip(term_weights, (score, box, points), strict=True)])
 
 
 def quality_focal_loss(logits: Tensor, targets: Tensor) -> Tensor:

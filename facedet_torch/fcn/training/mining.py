@@ -21,7 +21,7 @@ def mine(network: Network, pool: Pool, random: Generator) -> Decoys:
     searched = random.permutation(np.flatnonzero(pool.face_counts == 0))[:SEARCHED]
     if not len(searched):
         return Decoys.none()
-    found = [detector(pool.picture(index), LEAST_SCORE, None, HANDOVER_MAX, MOST_IN_A_PICTURE) for index in searched]
+    found = detector(list(map(pool.picture, searched)), LEAST_SCORE, None, HANDOVER_MAX, MOST_IN_A_PICTURE)
     pictures = np.repeat(searched, [len(faces) for faces in found])
     boxes = torch.cat([faces.boxes for faces in found]).cpu().numpy()
     scores = torch.cat([faces.scores for faces in found]).cpu().numpy()

@@ -4,7 +4,7 @@ A crop is a mosaic of 2 × 2 tiles. Each tile has a *view*: a picture, scaled an
 show either four pictures, which packs more faces into a step, or one, by repeating the first view.
 """
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -12,8 +12,6 @@ from numpy.random import Generator
 from torch import Tensor
 
 from facedet_torch.fcn.training.pool import NO_FACE, Pool
-
-Array = TypeVar("Array", ndarray, Tensor)
 
 TILE_CORNERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) / 2  # in crops' sides
 ONE_PICTURE_CHANCE = 0.35  # for a crop
@@ -24,7 +22,7 @@ MAX_TILT = np.radians(42)
 RIGHT_ANGLE_CHANCE = 0.5  # for a turned view, since scans lie on their sides
 RIGHT_ANGLE_DEVIATION = np.radians(8)
 DECOY_CHANCE = 0.05  # for a view
-DECOY_SCALES = (0.7, 1.4)
+DECOY_SCALES = (0.6, 1.7)
 STRETCH = 0.04  # the deviation of the aspect ratio's logarithm
 SCALES = (0.65, 2.6)
 CLOSE_UP_SIZES = (40, 640)  # pixels
@@ -34,10 +32,11 @@ MIN_FACE = 7  # pixels; smaller ones are ignored
 MIN_TURNED_FACE = 16  # a smaller one that lies or hangs is any blob
 MIN_VISIBLE = 0.3  # of a face's area; one that is cut further is ignored
 MIRRORED = [1, 0, 2, 4, 3]  # the landmarks' order
+FAR_AWAY = np.array([-999, -999, -990, -990], np.float32)  # a box
 NOWHERE = np.array([0, 0, 99] * 2, np.float32)  # a face's frame that no pixel comes near
 
 
-class Mosaics(NamedTuple, Generic[Array]):
+class Mosaics[Array: (ndarray, Tensor)](NamedTuple):
     """Where a batch's pixels come from. Affine maps are a b c d e f, for (ax + by + c, dx + ey + f)."""
 
     starts: Array  # (B, 2, 2) int64: of each tile's picture, in the pool
@@ -47,7 +46,7 @@ class Mosaics(NamedTuple, Generic[Array]):
     to_face: Array  # (B, 2, 2, 6): from those to one face's frame, with the eyes at (∓½, 0) and the mouth at (0, 1)
 
 
-class Targets(NamedTuple, Generic[Array]):
+class Targets[Array: (ndarray, Tensor)](NamedTuple):
     """A batch's faces, in their crops' pixels."""
 
     crops: Array  # (N,) int64
@@ -83,6 +82,14 @@ def draw_mosaics(
     columns = pool.starts[pictures], *pool.sizes[pictures].T, _inverse(views.matrices, views.shifts), frames
     mosaics = Mosaics(*(column[shown].reshape(batch, 2, 2, *column.shape[1:]) for column in columns))
     return mosaics, _targets(pool, views, is_shown=shown == index)
+
+
+def padded(targets: Targets[ndarray], batch: int) -> Targets[ndarray]:
+    """To a power of two, with faces that lie far from every cell, so that batches come in few shapes."""
+    spare = 2 ** len(targets.crops).bit_length() - len(targets.crops)
+    boxes = np.tile(FAR_AWAY, (spare, 1))
+    extra = np.arange(spare) % batch, boxes, np.full((spare, 5, 2), np.nan, np.float32), np.zeros(spare, bool)
+    return Targets(*map(np.concatenate, zip(targets, extra, strict=True)))
 
 
 def _draw_views(pool: Pool, fills_crop: ndarray, side: int, turned: float, random: Generator) -> Views:

@@ -16,7 +16,7 @@ from facedet_torch.structures import Dataset, Sample
 
 SCENE_SHARE = 0.85  # of the tiles
 PORTRAIT_SHARE = 0.1
-NEGATIVE_SHARE = 0.05
+NEGATIVE_SHARE = 0.07
 PATTERN_SHARE = 0.015
 CROWDING = 0.5  # a picture is drawn as often as this power of its number of faces
 LARGEST_CROWD = 100  # faces

@@ -19,16 +19,18 @@ from facedet_torch.devices import memory_budget, within_memory
 from facedet_torch.errors import InputError
 from facedet_torch.fcn.network import Network
 from facedet_torch.fcn.training import render, render_cpu
-from facedet_torch.fcn.training.anchor import Anchor, distillation_loss
+from facedet_torch.fcn.training.anchor import Anchor
 from facedet_torch.fcn.training.assignment import SimOTA
 from facedet_torch.fcn.training.augment import Augmentation, draw_augmentation, without_illegible
-from facedet_torch.fcn.training.loss import TERMS, detection_loss
+from facedet_torch.fcn.training.graphs import Graphed
+from facedet_torch.fcn.training.loss import REPLAY_WEIGHTS, TERMS, detection_loss, distillation_loss
 from facedet_torch.fcn.training.mining import mine
-from facedet_torch.fcn.training.mosaics import Mosaics, Targets, draw_mosaics
+from facedet_torch.fcn.training.mosaics import Mosaics, Targets, draw_mosaics, padded
 from facedet_torch.fcn.training.muon import Muon
 from facedet_torch.fcn.training.patterns import pattern_samples
 from facedet_torch.fcn.training.pool import Decoys, Pool
 from facedet_torch.fcn.training.sampling import Part, training_parts
+from facedet_torch.fcn.training.teacher import Teacher
 from facedet_torch.fcn.training.winograd import Winograd
 from facedet_torch.jit import compiler_for
 from facedet_torch.settings import Count, Share, between
@@ -57,6 +59,7 @@ class TrainingSettings:
     weight_decay: Annotated[float, between(0, 10)]
     freeze_norms: bool
     anchor: Share
+    teacher: str | None
     replay: Annotated[float, between(0, 0.9)]
     turned: Share
     inverted: Share
@@ -88,6 +91,7 @@ class Trainer:
     device: torch.device
     seed: int = 0
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    teacher: Network | None = None
     history: list[dict[str, float]] = field(default_factory=list)  # the mean losses, every few steps
     step: int = 0
     seconds: float = 0.0
@@ -106,10 +110,13 @@ class Trainer:
         self.convolve = Winograd.apply if on_cpu and not self.use_bfloat16 else None
         self.render = render_cpu.render if on_cpu else render.render
         self.forward: Callable[..., Tensor] = self.network
+        self.teach = None if self.teacher is None else Teacher(self.teacher, self.network.strides, self.device)
         self.is_compiled = self.settings.compile and compiler_for("auto", self.device) == "triton"
         if self.is_compiled:
             self.render = torch.compile(self.render, dynamic=False)
             self.forward = torch.compile(self.network, dynamic=False)
+            if self.teach is not None:
+                self.teach.compile(dynamic=False)
 
     def train(self, labelled: Sequence[Dataset], negatives: Dataset | None, ordinary: Sequence[Dataset] = ()) -> None:
         """`ordinary` are the pictures for replay. Their labels only say where to look."""
@@ -120,7 +127,7 @@ class Trainer:
             within_memory(work, self.device, math.inf, int(self.settings.memory_gb * 2**30), LEAST_POOL)
         except torch.OutOfMemoryError as error:
             raise InputError(f"{self.device} is out of memory; lower model.training.batch or .crop") from error
-        self.network.eval()
+        self.network.eval().zero_grad()
 
     def _train(
         self,
@@ -138,17 +145,18 @@ class Trainer:
         if self.part_count not in (len(parts), None):  # decoys are numbered within their part
             self.decoys = Decoys.none()
         self.part_count = len(parts)
-        pool = None
+        pool = gradients = None
         with tqdm(total=1000, desc="fcn", disable=None, bar_format=BAR) as bar:
             while self.progress < 1:
                 turn = self.step // TURN_STEPS
-                if pool is None or len(parts) > 1:
-                    del pool  # only one part fits in memory
+                if not (pool and gradients) or len(parts) > 1:
+                    del pool, gradients  # only one part fits in memory
                     pool = self._pool(parts[turn % len(parts)])
+                    gradients = Graphed(partial(self._gradients, pool), self.device, self.is_compiled)
                 if self.step and self.step % TURN_STEPS == 0:
                     self.decoys = mine(self.network, pool, np.random.default_rng([self.seed, self.step]))
                 pool.set_decoys(self.decoys)
-                self._run(pool, (turn + 1) * TURN_STEPS, bar)
+                self._run(pool, gradients, (turn + 1) * TURN_STEPS, bar)
 
     def _pool(self, part: Part) -> Pool:
         pool = Pool(*part, self.device)
@@ -173,7 +181,7 @@ class Trainer:
             torch.optim.AdamW(others, rate, (0.9, 0.99), weight_decay=0, fused=self.device.type == "cuda"),
         ]
 
-    def _run(self, pool: Pool, end: int, bar: tqdm) -> None:
+    def _run(self, pool: Pool, gradients: Graphed, end: int, bar: tqdm) -> None:
         """Until step `end`. A second thread draws the next batch meanwhile."""
         losses = []
         saved_at = self.seconds
@@ -183,7 +191,8 @@ class Trainer:
             while self.progress < 1 and self.step < end:
                 drawn = upcoming.result()
                 upcoming = drawer.submit(self._draw, pool, self.step + 1)
-                losses.append(self._learn(drawn))
+                losses.append(gradients(drawn))
+                self._learn()
                 self.step += 1
                 now = time.monotonic()
                 self.seconds += now - (clock or now)
@@ -196,49 +205,57 @@ class Trainer:
                     self._save()
                     saved_at = self.seconds
 
-    def _draw(self, pool: Pool, step: int) -> list[tuple[Pool, Batch]]:
+    def _draw(self, pool: Pool, step: int) -> list[Batch]:
         """The labelled crops, then any for replay. A seed and a step decide them, so a run can resume."""
         random = np.random.default_rng([self.seed, step])
         if not self.replay:
-            return [(pool, self._draw_from(pool, self.settings.batch, random))]
+            return [self._draw_from(pool, self.settings.batch, random)]
         replayed = min(math.ceil(self.settings.replay * self.settings.batch), self.settings.batch - 1)
         counts = (pool, self.settings.batch - replayed), (self.replay, replayed)
-        return [(source, self._draw_from(source, count, random)) for source, count in counts]
+        return [self._draw_from(source, count, random) for source, count in counts]
 
     def _draw_from(self, pool: Pool, count: int, random: np.random.Generator) -> Batch:
         mosaics, targets = draw_mosaics(pool, count, self.settings.crop, random, self.settings.turned)
         augmentation = draw_augmentation(count, self.settings.crop, random, self.settings.inverted)
-        batch = Batch(mosaics, augmentation, without_illegible(targets, augmentation)).map(torch.from_numpy)
+        targets = without_illegible(targets, augmentation)
+        batch = Batch(mosaics, augmentation, padded(targets, count) if self.is_compiled else targets)
+        batch = batch.map(torch.from_numpy)
         return batch.map(Tensor.pin_memory) if self.device.type == "cuda" else batch
 
     def _render(self, pool: Pool, batch: Batch) -> Tensor:
         pixels = self.render(pool.pixels, self.settings.crop, batch.mosaics, batch.augmentation)
         return render.shake(pixels, batch.augmentation)
 
-    def _losses(self, drawn: list[tuple[Pool, Batch]]) -> Tensor:
-        sent = [(pool, batch.map(lambda part: part.to(self.device, non_blocking=True))) for pool, batch in drawn]
-        crops = [self._render(pool, batch) for pool, batch in sent]
-        pixels = torch.cat(crops) if self.replay else crops[0]
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.use_bfloat16):
+    def _losses(self, pool: Pool, batches: list[Batch]) -> Tensor:
+        labelled, *replayed = batches
+        pixels = self._render(pool, labelled)
+        own = len(pixels)
+        if self.replay:
+            pixels = torch.cat([pixels, self._render(self.replay, *replayed)])
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.use_bfloat16, cache_enabled=False):
             predictions = self.forward(pixels, self.convolve)
             earlier = self.anchor.start(pixels, self.convolve) if self.replay else None
-        _, labelled = sent[0]
-        own = len(crops[0])
-        losses = detection_loss(predictions[:own], labelled.targets, self.assigner)
-        return losses if earlier is None else losses + distillation_loss(predictions, earlier, own)
+            taught = 0 if self.teach is None else self.teach(pixels, predictions, self.convolve)
+        losses = detection_loss(predictions[:own], labelled.targets, self.assigner) + taught
+        return losses if earlier is None else losses + distillation_loss(predictions, earlier, REPLAY_WEIGHTS, own)
 
-    def _learn(self, drawn: list[tuple[Pool, Batch]]) -> Tensor:
-        self.network.zero_grad()
-        losses = self._losses(drawn)
+    def _gradients(self, pool: Pool, batches: list[Batch]) -> Tensor:
+        """They stay in place from step to step, where a graph can find them. Returns the losses."""
+        weights = list(self.network.parameters())
+        if gradients := [weight.grad for weight in weights if weight.grad is not None]:
+            torch._foreach_zero_(gradients)
+        losses = self._losses(pool, batches)
         losses.sum().backward()
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
+        torch.nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)
+        return losses.detach()
+
+    def _learn(self) -> None:
         schedule = min((self.progress + 1e-4) / WARM_UP, 1, (1 - self.progress) / DECAY)
         for optimizer in self.optimizers:
             optimizer.param_groups[0]["lr"] = self.settings.learning_rate * schedule
             optimizer.step()
         if self.settings.anchor:
             self.anchor.pull(self.settings.anchor * schedule)
-        return losses.detach()
 
     def _log(self, losses: list[float], bar: tqdm) -> None:
         if not all(map(math.isfinite, losses)):
