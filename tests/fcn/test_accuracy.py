@@ -98,7 +98,9 @@ def test_the_large_model_knows_which_way_is_up(astronaut, degrees):
     assert abs((roll - degrees + 180) % 360 - 180) < 15
 
 
-@pytest.mark.parametrize(("name", "count"), [("dotted_cloth", 1), ("one_lying", 3), ("upside_down", 1)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("dotted_cloth", 1), ("one_lying", 3), ("upside_down", 1), ("motion_blur", 1)]
+)
 def test_the_large_model_on_reported_pictures(shared, name, count):
     assert len(fd.load("fcn-large", "cpu")(shared / "cases" / "pictures" / f"{name}.png")) == count
 
