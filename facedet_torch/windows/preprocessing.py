@@ -85,7 +85,7 @@ def equalize(windows: Tensor) -> Tensor:
     grey = windows.flatten(1).long()
     count = grey.shape[1]
     histogram = torch.zeros(len(grey), 256, dtype=torch.int32, device=grey.device)
-    histogram.scatter_add_(1, grey, histogram.new_ones(grey.shape))  # an expanded one is slower on a CPU
+    histogram.scatter_add_(1, grey, histogram.new_ones(1).expand_as(grey))
     below = histogram.cumsum_(1).float()
     table = below.mul_(255 / count).add_((count // 2 + 0.5) / count).floor_()  # the half outweighs any rounding
     return table.gather(1, grey).view_as(windows)

@@ -16,6 +16,7 @@ from facedet_torch.windows import pyramid
 triton = pytest.importorskip("triton")
 
 from triton.backends.compiler import GPUTarget  # noqa: E402
+from triton.compiler import CompiledKernel  # noqa: E402
 from triton.runtime import JITFunction, driver  # noqa: E402
 
 from facedet_torch.fcn import cuda as fcn  # noqa: E402
@@ -49,16 +50,47 @@ def spilled_bytes(kernel, folder):
     return int(re.search(r"STACK:(\d+)", usage)[1])
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("capability", SHARED_BYTES)
-def test_compiles(capability, grey, monkeypatch, tmp_path):
-    built, run = set(), JITFunction.run
+def pretend_driver(capability, monkeypatch):
     absent_gpu = SimpleNamespace(
         get_current_device=lambda: f"sm_{capability}",
         get_current_stream=lambda _: 0,
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
     monkeypatch.setattr(driver, "_active", absent_gpu)
+
+
+def test_direct_launches_are_those_that_triton_would_make(monkeypatch):
+    """A plan keeps the machine code of its first image, so no other size or layout may need other code."""
+    launches = []
+
+    def run(kernel):
+        def launch(*given):
+            launches.append(
+                (kernel.hash, *(own.shape if torch.is_tensor(own) else own for own in given[:3] + given[9:]))
+            )
+
+        return launch
+
+    pretend_driver(90, monkeypatch)
+    monkeypatch.setattr(CompiledKernel, "_init_handles", lambda _: None)
+    monkeypatch.setattr(CompiledKernel, "run", property(run))
+    layers = fd.load("fcn", "cpu").network.folded()
+    used = fcn.prepare(layers)
+    fcn.predict(used, torch.zeros(1, 3, 64, 64, dtype=torch.uint8))
+    assert all(step.launch.compiled is not None for step in used.steps)
+    for shape in (1, 1, 1, 2), (3, 3, 37, 122):
+        pixels = torch.zeros(shape, dtype=torch.uint8)[..., 1:]
+        launches.clear()
+        fcn.predict(used, pixels)
+        fcn.predict(fcn.prepare(layers), pixels)
+        assert launches[: len(layers)] == launches[len(layers) :] != []
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("capability", SHARED_BYTES)
+def test_compiles(capability, grey, monkeypatch, tmp_path):
+    built, run = set(), JITFunction.run
+    pretend_driver(capability, monkeypatch)
     monkeypatch.setattr(
         JITFunction, "run", lambda *given, **options: built.add(run(*given, **options | {"warmup": True}))
     )

@@ -47,7 +47,7 @@ def _lattice(random: Generator) -> Tensor:
     y = ramp[:, None] + creases * _folds(random)
     across = (x * math.cos(angle) + y * math.sin(angle)) / period
     down = (y * math.cos(angle) - x * math.sin(angle)) / period * random.uniform(0.75, 1.3)
-    across += down.floor() * random.choice([0, 0.5])  # every other row may be staggered
+    across += down.floor() * float(random.choice([0, 0.5]))  # every other row may be staggered
     return torch.stack([across, down], 2) % 1 * 2 - 1
 
 
