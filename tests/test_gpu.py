@@ -100,10 +100,33 @@ def test_a_classifiers_waits_do_not_grow(name, astronaut):
 
 
 @on_cuda
+@pytest.mark.skipif(not INTERPRETED, reason="plain torch resamples each level apart")
+def test_a_classifiers_images_share_launches(astronaut):
+    detector, images = fd.load("euclidean", DEVICE), [astronaut[:, : 20 + n % 2, n : 20 + n + n % 3] for n in range(16)]
+    (_, launches), (waits, mixed_launches) = counted(lambda: detector(images[0])), counted(lambda: detector(images))
+    assert len(waits) == 1 and mixed_launches <= 2 * launches
+
+
+@plain
+@pytest.mark.parametrize("name", ["perceptron", "gabor"])
+def test_stacked_images_give_what_each_does_alone(name, astronaut, monkeypatch):
+    """A grey one, one below the window's size, and a second stack. Gabor's context lies past the images' edges."""
+    monkeypatch.setattr("facedet_torch.windows.stacks.BYTES_A_PIXEL", devices.GPU_BUDGET // 30_000)
+    face = astronaut[:, 30:200:2, 140:310:2]
+    images = [face, face[:1, 5:, 3:], face[:, :9], astronaut[:, :240:2, 100:360:2], face[:, :70]]
+    options = {"threshold": -1e3, "min_size": 60, "max_faces": 2}
+    expected = fd.load(name, "cpu")(images, **options)
+    for found, alone in zip(fd.load(name, DEVICE)(images, **options), expected, strict=True):
+        torch.testing.assert_close(vars(found.cpu()), vars(alone), rtol=1e-4, atol=0.01)
+    assert [len(faces) > 0 for faces in expected] == [True, True, False, True, True]
+
+
+@on_cuda
 @plain
 @pytest.mark.parametrize("name", ["fcn", "perceptron"])
 def test_images_with_passes_of_their_own_share_a_wait(name, head, monkeypatch):
     monkeypatch.setattr("facedet_torch.fcn.sheets.LARGE", 100 * 80)
+    monkeypatch.setattr("facedet_torch.windows.stacks.BYTES_A_PIXEL", devices.GPU_BUDGET)
     detector, images = fd.load(name, DEVICE), [head[:, :, : 85 - 3 * n] for n in range(5)]
     waits, _ = counted(lambda: detector(images))
     assert len(waits) == 1

@@ -1,9 +1,11 @@
 """A window classifier, slid over a pyramid."""
 
+import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +22,7 @@ from facedet_torch.windows import Windows
 from facedet_torch.windows.backend import choose_backend
 from facedet_torch.windows.preprocessing import Preprocessing
 from facedet_torch.windows.pyramid import Level, Sheet, pyramid_levels, sheets
+from facedet_torch.windows.stacks import Stack, stacked
 
 NMS_OVERLAP = 0.3
 # A window overlaps fewer others than this by NMS_OVERLAP, so the best max_faces × RIVALS decide the result.
@@ -28,6 +31,20 @@ PLACES_A_PIXEL = 4  # in which ties are ordered: the finest step of a window is 
 LEAST_ROOM = 2**14  # for the hits of a sheet on a GPU, which are fetched before their number is known
 IMAGES_A_WAIT = 32
 WINDOWS_A_HIT = 128  # or room for one in so many windows
+
+
+class Shortlist(NamedTuple):
+    """A sheet's hits, in a fixed room."""
+
+    boxes: Tensor
+    scores: Tensor
+    levels: Tensor
+    total: Tensor  # how many there are, which may be more than the room
+
+    def on(self, levels: range) -> Detections:
+        listed = self.levels[: self.total]
+        (own,) = ((listed >= levels.start) & (listed < levels.stop)).nonzero(as_tuple=True)
+        return Detections(self.boxes[own], self.scores[own])
 
 
 class SlidingWindow(Detector):
@@ -95,8 +112,7 @@ class SlidingWindow(Detector):
     def windows(self, grey: Tensor, pyramid: tuple[Level, ...]) -> Iterator[tuple[Sheet, Windows]]:
         """The pyramid of an (H, W) uint8 image, one sheet at a time."""
         grey = send(grey, self.device).contiguous()
-        height, width = grey.shape
-        for sheet in sheets((height, width), pyramid, self.classifier.size, self.classifier.halo, grey.device):
+        for sheet in sheets(pyramid, self.classifier.size, self.classifier.halo, grey.device):
             yield sheet, Windows.from_sheet(grey, sheet, self.preprocessing, self.backend)
 
     @torch.no_grad()
@@ -109,7 +125,7 @@ class SlidingWindow(Detector):
         device = self.device
         found = []
         for piece in pieces(len(images), IMAGES_A_WAIT):
-            pixels = max((image[0].numel() for image in images[piece]), default=0)
+            pixels = sum(image[0].numel() for image in images[piece])
             found += within_memory(partial(self._detect, images[piece], search), device, pixels)
         return move_faces(found, device)
 
@@ -118,13 +134,16 @@ class SlidingWindow(Detector):
         least = max(search.threshold, self.classifier.floor)
         if self.device.type == "cpu" or least == -math.inf:
             return [self._suppressed(self._hits(image, search, least), search) for image in images]
-        shortlists = fetch_each([self._shortlist(image, search, least) for image in images])
+        stacks = list(stacked(images, search.min_size or self.classifier.size, search.max_size))
         found = []
-        for image, columns in zip(images, shortlists, strict=True):
-            by_sheet = list(zip(columns[0::3], columns[1::3], columns[2::3], strict=True))
-            has_room = all(count <= len(scores) for _, scores, count in by_sheet)
-            listed = (Detections(boxes[:count], scores[:count]) for boxes, scores, count in by_sheet)
-            found.append(self._suppressed(listed if has_room else self._hits(image, search, least), search))
+        for stack, columns in zip(
+            stacks, fetch_each([self._shortlists(stack, least) for stack in stacks]), strict=True
+        ):
+            by_sheet = [Shortlist(*own) for own in itertools.batched(columns, len(Shortlist._fields))]
+            has_room = all(listed.total <= len(listed.scores) for listed in by_sheet)
+            for image, levels in zip(stack.images, stack.level_ranges, strict=True):
+                hits = (listed.on(levels) for listed in by_sheet) if has_room else self._hits(image, search, least)
+                found.append(self._suppressed(hits, search))
         return found
 
     def _suppressed(self, by_sheet: Iterable[Detections], search: Search) -> Detections:
@@ -144,13 +163,12 @@ class SlidingWindow(Detector):
             chosen = (scores > least).nonzero()[:, 0]
             yield Detections(*fetch([sheet.boxes(chosen), scores[chosen]]))
 
-    def _shortlist(self, pixels: Tensor, search: Search, least: float) -> list[Tensor]:
-        """As `_hits`, with no wait: for each sheet, boxes and scores in a fixed room, and how many there should be."""
-        grey = self._grey(pixels)
-        columns = []
-        for sheet, _, scores in self.scan(grey, self._pyramid(grey, search)):
-            chosen, count = first_true(scores > least, max(LEAST_ROOM, len(scores) // WINDOWS_A_HIT))
-            columns += [sheet.boxes(chosen), scores[chosen], count]
+    def _shortlists(self, stack: Stack, least: float) -> list[Tensor]:
+        """As `_hits`, with no wait: the fields of each sheet's `Shortlist`, one after another."""
+        columns: list[Tensor] = []
+        for sheet, _, scores in self.scan(to_grey(stack.pixels(self.device)), stack.pyramid):
+            chosen, total = first_true(scores > least, max(LEAST_ROOM, len(scores) // WINDOWS_A_HIT))
+            columns += Shortlist(sheet.boxes(chosen), scores[chosen], sheet.levels_of(chosen), total)
         return columns
 
     def _grey(self, pixels: Tensor) -> Tensor:

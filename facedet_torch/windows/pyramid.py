@@ -27,8 +27,17 @@ SHEET_PIXELS = 2**21  # on a CPU
 BYTES_A_PIXEL = 128  # of a sheet on a GPU, with all that is computed from it
 
 
+class Frame(NamedTuple):
+    """Where an image lies on the pixels that are resampled, which may hold several, one below another."""
+
+    top: int
+    height: int
+    width: int
+
+
 @dataclass(frozen=True)
 class Level:
+    frame: Frame
     side: int  # of a window, in 1/256 image pixel
     rows: int  # of windows
     columns: int
@@ -53,6 +62,7 @@ class Patch:
 class PatchTable(NamedTuple):
     """A sheet's patches on the device: each (patches,) int64."""
 
+    level: Tensor
     start: Tensor  # the number of its first window
     columns: Tensor  # of windows
     corner: Tensor  # of its first window, as an index into the flattened sheet
@@ -68,7 +78,7 @@ class Shelf:
 
 
 def pyramid_levels(
-    height: int, width: int, min_size: float, max_size: float = math.inf, phases: int = 1
+    height: int, width: int, min_size: float, max_size: float = math.inf, phases: int = 1, top: int = 0
 ) -> tuple[Level, ...]:
     """Finest first. With `phases=3` a level comes nine times: a step of one pixel of the 60 px window."""
     found = []
@@ -82,7 +92,7 @@ def pyramid_levels(
                 for length, offset in zip((height, width), phase, strict=True)
             )
             if rows > 0 and columns > 0:
-                found.append(Level(side, rows, columns, (phase[0], phase[1])))
+                found.append(Level(Frame(top, height, width), side, rows, columns, (phase[0], phase[1])))
     return tuple(found)
 
 
@@ -90,7 +100,6 @@ def pyramid_levels(
 class Sheet:
     """Patches packed on one canvas. Its windows are numbered patch by patch, row by row."""
 
-    image_shape: tuple[int, int]
     levels: tuple[Level, ...]
     patches: tuple[Patch, ...]
     size: int  # of a window, in sheet pixels
@@ -118,21 +127,24 @@ class Sheet:
         for p in self.patches:
             level = self.levels[p.level]
             table.append([p.top, p.left, p.height, p.width, start, start + p.height])
-            for axis, first, count in ((0, p.row, p.height), (1, p.column, p.width)):
-                origin = level.phase[axis] + first * (FINE // STEPS) - self.halo * (FINE // self.size)
-                spans.append(pixel_spans(origin, count, self.size, level.side, self.image_shape[axis]))
+            top, height, width = level.frame
+            y, x = (corner - self.halo * (FINE // self.size) for corner in self._first_window(p))
+            spans.append(pixel_spans(y, p.height, self.size, level.side, height) + top * SUBPIXELS)
+            spans.append(pixel_spans(x, p.width, self.size, level.side, width))
             start += p.height + p.width
         return torch.tensor(table), torch.from_numpy(np.concatenate(spans))
+
+    def _first_window(self, patch: Patch) -> tuple[int, int]:
+        """Its y and x in the image, in 1/60 of its side."""
+        y, x = self.levels[patch.level].phase
+        return y + patch.row * (FINE // STEPS), x + patch.column * (FINE // STEPS)
 
     @cached_property
     def _geometry(self) -> PatchTable:
         rows = []
         for p, start in zip(self.patches, itertools.accumulate(self.counts, initial=0), strict=False):
-            level = self.levels[p.level]
-            y = level.phase[0] + p.row * (FINE // STEPS)
-            x = level.phase[1] + p.column * (FINE // STEPS)
             corner = (p.top + self.halo) * self.shape[1] + p.left + self.halo
-            rows.append([start, p.columns, corner, level.side, y, x])
+            rows.append([p.level, start, p.columns, corner, self.levels[p.level].side, *self._first_window(p)])
         return PatchTable(*send(torch.tensor(rows).T.contiguous(), self.device))
 
     @cached_property
@@ -154,11 +166,18 @@ class Sheet:
 
     def boxes(self, index: Tensor) -> Tensor:
         """(M, 4): the numbered windows in the image's own pixels."""
-        patch = torch.searchsorted(self._geometry.start, index, right=True) - 1
-        start, columns, _, side, y, x = (column[patch] for column in self._geometry)
+        patch = self._patches_of(index)
+        _, start, columns, _, side, y, x = (column[patch] for column in self._geometry)
         y = y + (index - start) // columns * (FINE // STEPS)
         x = x + (index - start) % columns * (FINE // STEPS)
         return (torch.stack([x, y, x + FINE, y + FINE], 1) * side[:, None]).float() / (FINE * SUBPIXELS)
+
+    def levels_of(self, index: Tensor) -> Tensor:
+        """(M,): the numbers of the numbered windows' levels."""
+        return self._geometry.level[self._patches_of(index)]
+
+    def _patches_of(self, index: Tensor) -> Tensor:
+        return torch.searchsorted(self._geometry.start, index, right=True) - 1
 
     def centred_on(self, x: float, y: float) -> Tensor:
         """(N,) bool: the windows whose central half holds a point of the image."""
@@ -187,13 +206,11 @@ def pixel_spans(origin: int, count: int, size: int, side: int, length: int) -> n
     return np.stack([start, end], 1)
 
 
-def sheets(
-    image_shape: tuple[int, int], pyramid: tuple[Level, ...], size: int, halo: int, device: torch.device
-) -> Iterator[Sheet]:
+def sheets(pyramid: tuple[Level, ...], size: int, halo: int, device: torch.device) -> Iterator[Sheet]:
     """Cover every window of the pyramid once, with sheets of a bounded size."""
     budget = SHEET_PIXELS if device.type == "cpu" else memory_budget() // BYTES_A_PIXEL
     for patches in _pack(pyramid, size, halo, budget):
-        yield _sheet(image_shape, pyramid, patches, size, halo, device)
+        yield _sheet(pyramid, patches, size, halo, device)
 
 
 _sheet = lru_cache(maxsize=4)(Sheet)  # images often come in one size, and a sheet caches its indices

@@ -49,7 +49,7 @@ def test_contract(name, grey, device):
     assert all(picture.ndim == 2 for picture in classifier.pictures().values())
 
     # A window scores the same on a sheet and as a crop, with either back end, and after a copy of its state.
-    (sheet,) = sheets(grey.shape, pyramid_levels(*grey.shape, 60), classifier.size, classifier.halo, device)
+    (sheet,) = sheets(pyramid_levels(*grey.shape, 60), classifier.size, classifier.halo, device)
     windows = Windows.from_sheet(grey.to(device), sheet, classifier.preprocessing, "auto")
     on_sheet = classifier(windows)
     assert on_sheet.isfinite().all()
@@ -199,7 +199,7 @@ def test_cnn_on_a_sheet_against_scipy(grey):
     from scipy.signal import correlate
 
     cnn, _ = fitted("cnn", widths=[3, 4, 5], epochs=2)
-    (sheet,) = sheets(grey.shape, pyramid_levels(*grey.shape, 40), 20, 0, torch.device("cpu"))
+    (sheet,) = sheets(pyramid_levels(*grey.shape, 40), 20, 0, torch.device("cpu"))
     windows, parameters = Windows.from_sheet(grey, sheet, "none"), [p.double().numpy() for p in cnn.parameters()]
     for crop, score in zip(windows[::701].crops(), cnn(windows)[::701], strict=True):
         maps = (crop[None].double().numpy() - 128) / 128

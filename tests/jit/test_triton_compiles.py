@@ -29,7 +29,7 @@ MATRIX_PRODUCTS = {"stem_kernel", "layer_kernel", "square_kernel"}
 
 def launch_everything(grey):
     corners, gradient = torch.arange(5, dtype=torch.int32), fd.load("gradient", "cpu").classifier
-    (sheet,) = pyramid.sheets(grey.shape, pyramid.pyramid_levels(*grey.shape, 60), 20, 0, grey.device)
+    (sheet,) = pyramid.sheets(pyramid.pyramid_levels(*grey.shape, 60), 20, 0, grey.device)
     windows.resample(grey, *sheet.sampling, torch.zeros(sheet.shape, dtype=torch.uint8))
     windows.project(grey, corners, 20, True, True, torch.ones(2, 20, 20))
     windows.lookup(grey, corners[:1], 20, False, True, torch.ones(400, 16))

@@ -79,7 +79,7 @@ def test_direction_distances_agree(grey, fused, device, blocks, kind):
 def test_pyramids_agree_bit_for_bit(grey, fused, device, min_size, size, halo):
     image = (grey[60:103, 70:115] if INTERPRETED else grey).contiguous()
     levels = pyramid.pyramid_levels(*image.shape, min_size, phases=1 if INTERPRETED else 3)[:: 3 if INTERPRETED else 1]
-    for sheet in pyramid.sheets(image.shape, levels, size, halo, device):
+    for sheet in pyramid.sheets(levels, size, halo, device):
         got, expected = (torch.zeros(sheet.shape, dtype=torch.uint8, device=device) for _ in range(2))
         fused.resample(image.to(device), *sheet.sampling, got)
         reference.resample(image.to(device), *sheet.sampling, expected)

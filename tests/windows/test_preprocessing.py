@@ -63,7 +63,7 @@ def test_window_moments(grey, plane):
 @pytest.mark.parametrize("count", [1, 11])
 @pytest.mark.parametrize("preprocessing", PREPROCESSINGS)
 def test_every_route_of_project_gives_the_dot_products(grey, device, preprocessing, count, backend):
-    (sheet,) = sheets(grey.shape, pyramid_levels(*grey.shape, 33), 20, 0, device)
+    (sheet,) = sheets(pyramid_levels(*grey.shape, 33), 20, 0, device)
     windows = Windows.from_sheet(grey.to(device), sheet, preprocessing, backend)
     weights = torch.randn(count, 20, 20, device=device) / 20
     for some in (windows, windows[::97]):

@@ -13,7 +13,7 @@ CPU = torch.device("cpu")
 
 def scanned(image, *level_arguments, size=20, halo=0, **options):
     """Every window's box and crop."""
-    all_sheets = list(sheets(image.shape, pyramid_levels(*image.shape, *level_arguments, **options), size, halo, CPU))
+    all_sheets = list(sheets(pyramid_levels(*image.shape, *level_arguments, **options), size, halo, CPU))
     boxes = torch.cat([sheet.boxes(torch.arange(len(sheet.corners))) for sheet in all_sheets])
     return boxes, torch.cat([Windows.from_sheet(image, sheet, "none", "torch").crops() for sheet in all_sheets])
 
@@ -67,7 +67,7 @@ def test_a_halo_repeats_the_border(grey):
 def test_sheets_stay_within_the_budget_and_cover_each_window_once(grey, monkeypatch):
     whole = scanned(grey, 30)
     monkeypatch.setattr(pyramid, "SHEET_PIXELS", 3000)
-    small = list(sheets(grey.shape, pyramid_levels(*grey.shape, 30), 20, 0, CPU))
+    small = list(sheets(pyramid_levels(*grey.shape, 30), 20, 0, CPU))
     assert len(small) > 5 and all(sheet.shape[0] * sheet.shape[1] <= 3000 for sheet in small)
     by_box = [
         {tuple(box): crop.numpy().tobytes() for box, crop in zip(boxes.tolist(), crops, strict=True)}
@@ -77,7 +77,7 @@ def test_sheets_stay_within_the_budget_and_cover_each_window_once(grey, monkeypa
 
 
 def test_centred_on_agrees_with_the_boxes(grey):
-    (sheet,) = sheets(grey.shape, pyramid_levels(*grey.shape, 45, phases=3), 20, 0, CPU)
+    (sheet,) = sheets(pyramid_levels(*grey.shape, 45, phases=3), 20, 0, CPU)
     boxes = sheet.boxes(torch.arange(len(sheet.corners)))
     offset = ((boxes[:, :2] + boxes[:, 2:]) / 2 - torch.tensor([91.37, 60.21])).abs().amax(1)
     assert torch.equal(sheet.centred_on(91.37, 60.21), offset <= (boxes[:, 2] - boxes[:, 0]) / 4)

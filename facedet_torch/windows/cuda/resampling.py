@@ -10,7 +10,8 @@ from facedet_torch.windows.pyramid import SUBPIXELS
 
 
 def resample(image: Tensor, table: Tensor, spans: Tensor, canvas: Tensor) -> None:
-    grid = (triton.cdiv(canvas.shape[0], 4) * triton.cdiv(canvas.shape[1], 32), len(table))
+    height, width = table[:, 2:4].amax(0).tolist()
+    grid = (triton.cdiv(height, 4) * triton.cdiv(width, 32), len(table))
     table, spans = send(table, canvas.device), send(spans, canvas.device)
     with launching_on(canvas):
         resample_kernel[grid](image, image.shape[1], table, spans, canvas, canvas.shape[1], SUBPIXELS, **OPTIONS)
