@@ -112,12 +112,11 @@ class FCN(Detector):
 
 
 def _singly(stacks: Iterable[Stack], run: sheets.Run, strides: tuple[int, ...]) -> Iterator[Pass]:
-    """A pass for each tile, with room for all of its cells."""
+    """A pass for each tile. On a CPU, a shortlist has no spare room."""
     for slots, pixels in stacks:
         grid = Grid(pixels.shape[2], pixels.shape[3], strides)
-        cells, predictions, total = run(pixels, None, grid.cells)
-        count = int(total)
-        yield Pass(slots, [0], grid, cells[:count], predictions[:count])
+        cells, predictions, _ = run(pixels, None, grid.cells)
+        yield Pass(slots, [0], grid, cells, predictions)
 
 
 def _logit(score: float) -> float:

@@ -57,7 +57,7 @@ def gather(passes: Sequence[Pass], shapes: Sequence[tuple[int, int]], search: Se
 
 
 def by_slot(scanned: Pass) -> Iterator[tuple[Slot, Hits]]:
-    cells, by_cell = scanned.cells.long().sort()
+    cells, by_cell = scanned.cells.sort()
     tops = torch.tensor(scanned.tops, dtype=torch.float32)
     found = anchors(cells % scanned.grid.cells, scanned.grid)
     rows = found.centres[:, 1]

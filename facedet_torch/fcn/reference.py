@@ -53,7 +53,10 @@ def _patch_starts(pixels: Tensor) -> Tensor:
 def shortlist(predictions: Tensor, min_logit: float, room: int) -> Shortlist:
     """The cells whose scores are worth decoding, with no wait for their number."""
     predictions = predictions.flatten(0, 1)
-    cells, total = first_true(predictions[:, LOGIT] > min_logit, room)
+    is_hit = predictions[:, LOGIT] > min_logit
+    if is_hit.is_cpu:  # where counting costs no wait
+        room = min(room, int(is_hit.sum()))
+    cells, total = first_true(is_hit, room)
     return Shortlist(cells, predictions[cells], total)
 
 

@@ -26,8 +26,10 @@ class Graphed:
         self.memory: Any = None  # which the graphs share, since they never run together
 
     def __call__(self, given: Any) -> Tensor:
+        if not self.records:
+            return self.work(self._sent(given))
         shapes = tuple(tensor.shape for tensor in tree_leaves(given))
-        if not (self.records and shapes in self.seen):  # the first call compiles and tunes, which no graph may do
+        if shapes not in self.seen:  # the first call compiles and tunes, which no graph may do
             self.seen.add(shapes)
             return self.work(self._sent(given))
         if shapes not in self.recordings:

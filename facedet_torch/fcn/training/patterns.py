@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,7 +25,9 @@ Colour = tuple[int, ...]
 
 def pattern_samples(count: int, seed: int) -> list[Sample]:
     no_faces = torch.zeros(0, 4), torch.zeros(0, 5, 2)
-    return [Sample(f"pattern {index}", draw_pattern(seed, index).clone, *no_faces) for index in range(count)]
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        patterns = threads.map(partial(draw_pattern, seed), range(count))
+    return [Sample(f"pattern {index}", pixels.clone, *no_faces) for index, pixels in enumerate(patterns)]
 
 
 def draw_pattern(seed: int, index: int) -> Tensor:

@@ -50,8 +50,8 @@ class Winograd(torch.autograd.Function):
         arrays = maps.detach().numpy(), above.numpy()
         in_chunks(lambda own: _correlate(*(a[own] for a in arrays), sums[own.start // share].numpy()), len(maps), share)
         to_maps = _convolved(above, weight.flip(2, 3).transpose(0, 1))
-        to_weight = sums.sum(0).flatten(1).T @ WINOGRAD
-        return to_maps, to_weight.view(weight.shape)
+        to_weight = WINOGRAD.T @ sums.sum(0).flatten(1)
+        return to_maps, to_weight.T.reshape(weight.shape)
 
 
 def _convolved(maps: Tensor, weight: Tensor) -> Tensor:
