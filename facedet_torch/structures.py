@@ -166,6 +166,7 @@ class Sample:
     tags: dict[str, Tensor] = field(default_factory=dict)  # subset name -> (N,) bool
     extras: dict[str, Tensor] = field(default_factory=dict)  # a set's own columns, such as FDDB's ellipses
     page: int = 0  # of the file; the name of a later one ends in PAGE_MARK and this number
+    time: float | None = None  # of a video's frame, in seconds
 
     def __len__(self) -> int:
         return len(self.boxes)

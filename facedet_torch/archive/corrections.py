@@ -116,7 +116,8 @@ class Source:
             picture = whereabouts.of(row["path"])
             scanned = self._scanned(journal, row["path"])
             query = "SELECT 1 FROM ledger.rows WHERE file = ? AND page = ? AND rest = ?"
-            self.is_corrected |= not (scanned and journal.one(query, scanned.id, row["page"], rest_of(row)))
+            if not self.is_corrected:
+                self.is_corrected = not (scanned and journal.one(query, scanned.id, row["page"], rest_of(row)))
             if self.images:
                 row["path"] = _shown(picture)
             elif scanned and not os.path.isfile(picture):  # noqa: PTH113
@@ -137,11 +138,10 @@ class Source:
             if not isinstance(sample.image, Path):
                 raise InputError(f"{sample.name} is no picture file of its own, so it cannot be exported")
             picture = absolute(str(sample.image))
-            yield (
-                f"{self.path}, {sample.name}",
-                picture,
-                make_row(_shown(picture), sample.page, None, _faces_of(sample)),
-            )
+            row = make_row(_shown(picture), sample.page, None, _faces_of(sample))
+            if sample.time is not None:
+                row["time"] = sample.time
+            yield f"{self.path}, {sample.name}", picture, row
 
     def _finished(self, row: Row, picture: str, where: str) -> Row:
         """With its size, and only the faces that pass."""

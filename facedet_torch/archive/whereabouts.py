@@ -37,4 +37,5 @@ def _candidates(paths: Sequence[str], rows: Path, images: Path | None) -> Iterat
             depth = max((len(spelling(path).parts) for path in paths), default=0)
             yield from (Whereabouts(images, skipped, spelling) for skipped in range(is_absolute, max(depth, 2)))
         else:
-            yield from (Whereabouts(folder, 0, spelling) for folder in (rows.parent, Path.cwd(), *rows.parents))
+            folders = dict.fromkeys([rows.parent, Path.cwd(), *rows.parents])
+            yield from (Whereabouts(folder, 0, spelling) for folder in folders)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +46,7 @@ class LabelledImage:
     page: int = 0
     size: Size | None = None  # that the labels declare
     in_shares: bool = False  # whether coordinates are shares of the image's sides
+    time: float | None = None  # of a video's frame, in seconds
 
 
 class Frame(NamedTuple):
@@ -109,6 +110,7 @@ def to_samples(folder: Folder, labelled: Sequence[LabelledImage], may_repeat: bo
     paths = folder.images(_first_places(labelled))
     frames = Frames()
     by_page: dict[tuple[Path, int], list[Label]] = {}
+    times: dict[tuple[Path, int], float] = {}
     for image in labelled:
         path = paths[image.name]
         frame = frames.of(path, image.page, image.where)
@@ -116,7 +118,12 @@ def to_samples(folder: Folder, labelled: Sequence[LabelledImage], may_repeat: bo
             raise InputError(f"{image.where} labels {folder.name_of(path)} a second time; keep one")
         scale = frame.size if image.in_shares else scale_to(frame, image.size, path, image.where)
         by_page.setdefault((path, frame.page), []).extend(_placed(face, scale, frame, path) for face in image.faces)
-    return [_sample(folder.name_of(path), path, page, faces) for (path, page), faces in by_page.items()]
+        if image.time is not None:
+            times[path, frame.page] = image.time
+    return [
+        replace(_sample(folder.name_of(path), path, page, faces), time=times.get((path, page)))
+        for (path, page), faces in by_page.items()
+    ]
 
 
 def _first_places(labelled: Iterable[LabelledImage]) -> dict[str, object]:

@@ -74,7 +74,8 @@ class FaceTable(Spreadsheet):
             name = re.sub("^'(?=[-=+@'\t])", "", cells[self._image])  # `write_csv` guards what looks like a formula
             page = int(self.number(entry, "page")) if cells.get("page") else 0
             face = self._label(entry)
-            yield entry, LabelledImage(where, name, [face] if face else [], page, self._size(entry, face))
+            size = self._size(entry, face)
+            yield entry, LabelledImage(where, name, [face] if face else [], page, size, time=_seconds(cells))
 
     def _label(self, entry: Entry) -> Label | None:
         where, cells = entry
@@ -120,6 +121,12 @@ class FaceTable(Spreadsheet):
 
     def _holds_yes_or_no(self, column: str) -> bool:
         return {entry.cells[column].lower() for entry in self.entries} <= YES | NO
+
+
+def _seconds(cells: dict[str, str]) -> float | None:
+    """A frame's time, as `detect` writes it. Other tables may use that column for a time of day."""
+    time = cells.get("time", "")
+    return float(time.replace(",", ".")) if re.fullmatch(r"-?\d{1,9}([.,]\d+)?", time) else None
 
 
 def _is_header(columns: set[str]) -> bool:
