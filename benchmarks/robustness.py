@@ -1,4 +1,4 @@
-"""`python benchmarks/robustness.py DATA_ROOT MODEL…`: recall on altered test pictures, at the default thresholds."""
+"""`python benchmarks/robustness.py DATA_ROOT MODEL…`: accuracy on altered test pictures, and false faces on cloth."""
 
 import sys
 from functools import partial
@@ -11,6 +11,7 @@ from PIL import Image
 import facedet_torch as fd
 from facedet_torch.boxes import centres, iou, longer_side, sides
 from facedet_torch.data import open_dataset
+from facedet_torch.evaluation.unconstrained.ranking import Ranking
 from facedet_torch.images import sample_pixels, to_pillow
 
 SIDE = 640  # pixels: each scene's longer one
@@ -18,6 +19,8 @@ CLEAR_SIZE = 30  # pixels
 BLUR = 19  # pixels
 ANGLES = 30, 45, 60, 90, 135, 180, 225, 270, 315
 EYE_ERROR = 0.25  # of the eye distance, within which an eye is right
+CLOTH_PERIODS = 10, 16, 24, 36, 54, 80  # pixels
+LARGE_SIZE = 48  # pixels
 
 
 def scenes(root):
@@ -62,6 +65,29 @@ def has_right_eyes(detector, sample, degrees):
     )
 
 
+def cloths(root):
+    """Dotted, checked and printed, none by the code that draws training's. A print repeats a face-free test photo."""
+    random = torch.Generator().manual_seed(0)
+    y, x = torch.meshgrid(torch.arange(480), torch.arange(640), indexing="ij")
+    photos = open_dataset(root / "colour_negatives" / "test", format="negatives").samples
+    for period, photo in zip(CLOTH_PERIODS * 5, photos[::10], strict=False):
+        ink, ground = torch.randint(256, (2, 3, 1, 1), generator=random, dtype=torch.uint8)
+        is_dot = torch.hypot(x % period - period / 2, y % period - period / 2) < period / 4
+        yield torch.where(is_dot, ink, ground)
+        yield torch.where((x // period + y // period) % 2 == 0, ink, ground)
+        yield F.interpolate(sample_pixels(photo)[None], period, mode="bilinear", antialias=True)[0][
+            :, y % period, x % period
+        ]
+
+
+def large_faces_ap(detector, dataset, min_size):
+    """Of the faces of LARGE_SIZE and more. Smaller detections are dropped, where `min_size` has not done so."""
+    found = [detector(sample_pixels(sample), detector.lowest_threshold, min_size) for sample in dataset.samples]
+    ranking = Ranking.of(dataset, [faces[longer_side(faces.boxes) >= LARGE_SIZE] for faces in found])
+    sizes = torch.cat([longer_side(sample.boxes) for sample in dataset.samples])
+    return ranking.within((sizes >= LARGE_SIZE).numpy()).average_precision()
+
+
 ALTERATIONS = {
     "unchanged": lambda pixels: pixels,
     f"{BLUR} px of motion blur": lambda pixels: F.avg_pool2d(pixels, (1, BLUR), 1, (0, BLUR // 2), False, False),
@@ -83,3 +109,8 @@ if __name__ == "__main__":
             print(f"{name}, recall, {label}: {hits.float().mean():.3f}")
         right = [has_right_eyes(detector, sample, degrees) for sample in portraits for degrees in ANGLES]
         print(f"{name}, turned portraits with both eyes right: {sum(right) / len(right):.3f}")
+        fooled = [len(detector(cloth)) > 0 for cloth in cloths(Path(root))]
+        print(f"{name}, cloths with a false face: {sum(fooled)} of {len(fooled)}")
+        for min_size in (None, LARGE_SIZE):
+            ap = large_faces_ap(detector, open_dataset(Path(root, "wider")), min_size)
+            print(f"{name}, AP from {LARGE_SIZE} px, min_size={min_size}: {ap:.3f}")

@@ -1,6 +1,7 @@
 """A training run's resume state, which is refused when the settings have changed."""
 
 import json
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,23 +32,38 @@ class Checkpoint:
         if not self.path or not self.path.exists():
             return None
         tensors, metadata = read_tensors(self.path)
-        if not self._has_our_settings(metadata):
-            raise InputError(f"{self.path} is an unfinished run with other settings; repeat those, or delete it")
+        if "settings" not in metadata:
+            raise InputError(f"{self.path} is not an unfinished run; move it, or choose another `out`")
+        if overrides := " ".join(self._overrides_for(metadata)):
+            raise InputError(f"{self.path} is an unfinished run with other settings; give {overrides}, or delete it")
         return Saved(tensors, json.loads(metadata["progress"]))
 
     def can_resume_from(self, path: Path) -> bool:
         try:
-            return self._has_our_settings(read_tensors(path)[1])
+            _, metadata = read_tensors(path)
         except InputError:
             return False
+        return "settings" in metadata and not self._overrides_for(metadata)
 
     def remove(self) -> None:
         if self.path:
             self.path.unlink(missing_ok=True)
 
-    def _has_our_settings(self, metadata: dict[str, str]) -> bool:
-        if "settings" not in metadata:
-            return False
-        theirs = json.loads(metadata["settings"])
-        ours = json.loads(json.dumps(self.settings))
-        return merged(self.defaults, theirs) == merged(self.defaults, ours)
+    def _overrides_for(self, metadata: dict[str, str]) -> list[str]:
+        """Those that would make our settings the file's, as they are typed in a shell."""
+        theirs = _flattened(merged(self.defaults, json.loads(metadata["settings"])))
+        ours = _flattened(merged(self.defaults, json.loads(json.dumps(self.settings))))
+        changed = [key for key in theirs | ours if theirs.get(key) != ours.get(key)]
+        return [shlex.quote(f"{key}={_as_typed(theirs.get(key))}") for key in changed]
+
+
+def _flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By dotted keys."""
+    flat = {}
+    for key, value in settings.items():
+        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

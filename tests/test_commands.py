@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
@@ -91,8 +92,10 @@ def test_training_resumes_to_the_same_model(command, own_data, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Checkpoint, "save", lambda *given: (save(*given), (_ for _ in ()).throw(KeyboardInterrupt)))
         command(*arguments, "out=broken.safetensors")
-    assert "other settings" in command(*arguments, "out=broken.safetensors", "seed=1")[2]
-    assert command(*arguments, "out=broken.safetensors")[0] == 0 and not Path("broken.safetensors.resume").exists()
+    changed = *arguments, "out=broken.safetensors", "seed=1", "model.training.rounds=7", "faces=[faces]"
+    overrides = shlex.split(re.search("other settings; give (.*), or delete it", command(*changed)[2])[1])
+    assert len(overrides) == 3 and {"seed=0", "faces=faces"} < set(overrides)
+    assert command(*changed, *overrides)[0] == 0 and not Path("broken.safetensors.resume").exists()
     whole, resumed = (fd.load(f"{name}.safetensors", "cpu") for name in ("whole", "broken"))
     assert torch.equal(whole.classifier.weights, resumed.classifier.weights) and whole.history == resumed.history
 
