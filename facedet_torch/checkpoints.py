@@ -59,7 +59,7 @@ class Checkpoint:
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """By dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

@@ -5,16 +5,14 @@ import warnings
 from typing import Annotated, Any, Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from facedet_torch.classifiers.base import Classifier, Examples, centred
 from facedet_torch.errors import InputError
 from facedet_torch.settings import between, typed
 from facedet_torch.windows import Windows
-from facedet_torch.windows.filters import HOG_BINS, HOG_HALO, oriented_gradients
+from facedet_torch.windows.filters import HOG_BINS, HOG_CELLS, HOG_HALO, oriented_gradients
 
-CELLS = 10  # of HOG, a side: 6 px each, which is two steps of the scan
 HARD = 1e6  # the penalty that stands for a hard margin
 
 
@@ -51,7 +49,9 @@ class SVM(Classifier, name="svm"):
         self.kernel_windows = kernel_windows
         if self.uses_hog:
             self.size, self.halo = 60, HOG_HALO
-        self.register_buffer("vectors", torch.zeros(0, CELLS * CELLS * HOG_BINS if self.uses_hog else self.size**2))
+        self.register_buffer(
+            "vectors", torch.zeros(0, HOG_CELLS * HOG_CELLS * HOG_BINS if self.uses_hog else self.size**2)
+        )
         self.register_buffer("alphas", torch.zeros(0))
         self.register_buffer("bias", torch.zeros(()))
 
@@ -103,8 +103,8 @@ class SVM(Classifier, name="svm"):
 
     def forward(self, windows: Windows) -> Tensor:
         if self.uses_hog and self.kernel == "linear":
-            weights = self.vectors.view(1, CELLS, CELLS, HOG_BINS).permute(0, 3, 1, 2)
-            return windows.dense(lambda canvas: _slide(oriented_gradients(canvas), weights))[:, 0, 0] + self.bias
+            weights = self.vectors.view(HOG_CELLS, HOG_CELLS, HOG_BINS)
+            return windows.kernels.hog_dots(windows.canvas, windows.corners, weights) + self.bias
         if self.uses_hog:
             return self._cells(windows, self.decide)
         if self.kernel == "linear":
@@ -112,7 +112,7 @@ class SVM(Classifier, name="svm"):
         return windows.map_pixels(lambda tile: self.decide(centred(tile).flatten(1)), pixels=2**19)
 
     def _cells(self, windows: Windows, then: Any = lambda x: x) -> Tensor:
-        cells = [(2 * y, 2 * x) for y in range(CELLS) for x in range(CELLS)]
+        cells = [(2 * y, 2 * x) for y in range(HOG_CELLS) for x in range(HOG_CELLS)]
         return windows.dense(oriented_gradients, cells, lambda tile: then(tile.flatten(1)))
 
     def pictures(self) -> dict[str, Tensor]:
@@ -122,13 +122,5 @@ class SVM(Classifier, name="svm"):
         x = torch.arange(-5.5, 6)
         angle = (torch.arange(HOG_BINS) + 0.5) * 2 * math.pi / HOG_BINS
         strokes = (-((x * angle.cos()[:, None, None] + x[:, None] * angle.sin()[:, None, None]) ** 2)).exp()
-        drawn = torch.einsum("rcb,byx->rycx", weights.cpu().view(CELLS, CELLS, HOG_BINS).relu() ** 2, strokes)
+        drawn = torch.einsum("rcb,byx->rycx", weights.cpu().view(HOG_CELLS, HOG_CELLS, HOG_BINS).relu() ** 2, strokes)
         return {"edges that vote for a face": drawn.reshape(120, 120).sqrt()}
-
-
-def _slide(cells: Tensor, weights: Tensor) -> Tensor:
-    """conv2d(cells, weights, dilation=2). One output channel would idle the vector units, so each row is its own."""
-    by_row = weights.transpose(0, 2).contiguous(memory_format=torch.channels_last)
-    rows = F.conv2d(cells, by_row, dilation=2).contiguous()
-    height = rows.shape[2] - 2 * (CELLS - 1)
-    return torch.stack([rows[:, y, 2 * y : 2 * y + height] for y in range(CELLS)]).sum(0)[None]

@@ -4,7 +4,6 @@ Preprocessing happens for each window apart, so it cannot be folded into a convo
 therefore never scan. They ask for a primitive, and a back end fuses it with the preprocessing.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -12,13 +11,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from facedet_torch.devices import full_precision, memory_budget, send
-from facedet_torch.windows import reference
+from facedet_torch.devices import full_precision
+from facedet_torch.windows import dense, reference
 from facedet_torch.windows.backend import Backend, choose_backend
 from facedet_torch.windows.preprocessing import equalizes, subtracts_plane, without_plane
-from facedet_torch.windows.pyramid import STEPS, Sheet
-
-MAP_BYTES = 512  # for a pixel of the canvas, that the function of `dense` may take
+from facedet_torch.windows.pyramid import Sheet
+from facedet_torch.windows.tiles import in_tiles
 
 
 class Projection(NamedTuple):
@@ -112,7 +110,7 @@ class Windows:
 
         budget = min(pixels, 2**19) if self.kernels is reference else pixels  # plain torch needs more room
         with full_precision(self.canvas.device):
-            return reference.in_tiles(work, self.corners, self.size, budget)
+            return in_tiles(work, self.corners, self.size, budget)
 
     def project(self, weights: Tensor) -> Projection:
         """The dot products of each window with (K, size, size) weights, and its moments."""
@@ -143,30 +141,7 @@ class Windows:
         windows, starting at the corner of the first window's context. `points` are (y, x) from there.
         `then` reduces a tile of the result at a time, where the whole would be too large.
         """
-        step = self.size // STEPS
-        pitch = self.canvas.shape[1]
-        with full_precision(self.canvas.device):
-            maps = self._in_bands(function)
-            corners = self.context_corners
-            cells = corners // (pitch * step) * maps.shape[1] + corners % pitch // step
-            offsets = send(torch.tensor([y * maps.shape[1] + x for y, x in points], dtype=cells.dtype), cells.device)
-
-            def read(tile: Tensor) -> Tensor:
-                values = maps.flatten(0, 1).index_select(0, (tile[:, None] + offsets).flatten())
-                return then(values.view(len(tile), len(points), maps.shape[2]))
-
-            return reference.in_tiles(read, cells, math.isqrt(len(points) * maps.shape[2]), 2**21)
-
-    def _in_bands(self, function: Callable[[Tensor], Tensor]) -> Tensor:
-        """(H', W', C). In overlapping bands of rows, whose maps stay in a CPU's cache or fit a GPU's memory."""
-        step = self.size // STEPS
-        side = self.size + 2 * self.halo
-        height, pitch = self.canvas.shape
-        pixels = max(reference.BAND, 8 * side * pitch) if self.canvas.is_cpu else memory_budget() // MAP_BYTES
-        rows = step * max(1, pixels // (pitch * step))
-        bands = [self.canvas[top : top + rows + side - step] for top in range(0, height - side + 1, rows)]
-        *parts, last = (function(band[None, None].float())[0].permute(1, 2, 0) for band in bands)
-        return torch.cat([*(part[: rows // step] for part in parts), last]) if parts else last.contiguous()
+        return dense.dense(self.canvas, self.corners, self.size, self.halo, function, points, then)
 
     @property
     def _arguments(self) -> tuple[Tensor, Tensor, int, bool, bool]:

@@ -1,5 +1,6 @@
 """What a back end of the scan provides. `reference` is the specification, and `cpu` and `cuda` mirror it."""
 
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Protocol
 
@@ -31,6 +32,12 @@ class Backend(Protocol):
     def direction_distance(
         self, windows: Tensor, cells: Tensor, strokes: Tensor, blocks: int, contrast: float
     ) -> Tensor: ...
+
+    def jets(
+        self, canvas: Tensor, corners: Tensor, halo: int, bank: Sequence[Tensor], then: Callable[[Tensor], Tensor]
+    ) -> Tensor: ...
+
+    def hog_dots(self, canvas: Tensor, corners: Tensor, weights: Tensor) -> Tensor: ...
 
     def cascade(self, canvas: Tensor, corners: Tensor, side: int, model: Cascade) -> Tensor: ...
 

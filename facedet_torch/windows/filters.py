@@ -9,7 +9,14 @@ from torch import Tensor
 ORIENTATIONS = 8
 SIGMA = 2 * math.pi
 CELL = 3  # pixels a side of a cell of the directional image: one step of the scan
-HOG_BINS, HOG_HALO = 18, 9
+EYE = 15  # the left one's y and x in a large window
+EYES_APART = 10  # steps of the scan
+HOG_BINS = 18
+HOG_CELLS = 10  # a side: 6 px each, which is two steps of the scan
+HOG_HALO = 9
+HOG_REACH = 2  # steps from a cell, within which its surroundings' energy is taken
+HOG_FLOOR = 400  # is added to that energy, so that noise on a blank patch stays small
+HOG_CAP = 0.5
 
 
 def gabor_factors(frequency: float) -> Tensor:
@@ -29,18 +36,17 @@ def gabor_factors(frequency: float) -> Tensor:
     return factors - faster * envelope * factors.sum(-1, keepdim=True) / envelope.sum()
 
 
-def separable_weights(factors: Tensor) -> tuple[Tensor, Tensor]:
-    """Real `conv2d` weights for `complex_magnitudes`: (2K, 1, 1, L) across, and (2, 2K, 1, L, 1) down."""
-    across, down = factors.unbind(1)
-    across = torch.cat([across.real, across.imag])[:, None, None]
-    down = torch.stack([down.real.repeat(2, 1), down.imag.repeat(2, 1)])[:, :, None, :, None]
-    return across.float(), down.float()
+def separable_weights(factors: Tensor) -> Tensor:
+    """Real (2, L, 2K): across and down, each tap's real parts and then its imaginary ones."""
+    return torch.cat([factors.real, factors.imag]).permute(1, 2, 0).float().contiguous()
 
 
-def complex_magnitudes(image: Tensor, across: Tensor, down: Tensor, stride: int) -> Tensor:
+def complex_magnitudes(image: Tensor, weights: Tensor, stride: int) -> Tensor:
     """|image ⋆ ψ| for K separable complex filters, unpadded: (1, 1, H, W) to (1, K, H', W')."""
-    rows = F.conv2d(image, across.to(memory_format=torch.channels_last), stride=(1, stride))
-    (ac, bc), (ad, bd) = (F.conv2d(rows, part, stride=(stride, 1), groups=len(part)).chunk(2, 1) for part in down)
+    across, down = weights.mT
+    rows = F.conv2d(image, across[:, None, None].to(memory_format=torch.channels_last), stride=(1, stride))
+    parts = down.unflatten(0, (2, -1)).repeat(1, 2, 1)[:, :, None, :, None]
+    (ac, bc), (ad, bd) = (F.conv2d(rows, part, stride=(stride, 1), groups=len(part)).chunk(2, 1) for part in parts)
     return torch.hypot(ac - bd, ad + bc)  # (a + ib)(c + id)
 
 
@@ -84,8 +90,7 @@ def oriented_gradients(canvas: Tensor) -> Tensor:
     """
     inner = canvas[0, 0, CELL - 1 : 1 - CELL, CELL - 1 : 1 - CELL]
     gx, gy = inner[1:-1, 2:] - inner[1:-1, :-2], inner[2:, 1:-1] - inner[:-2, 1:-1]
-    length = torch.hypot(gx, gy)
-    turn = torch.atan2(gy, gx).mul_(HOG_BINS / (2 * math.pi)).add_(HOG_BINS - 0.5)
+    length, turn = polar(gx, gy)
     rows, columns = gx.shape[0] // CELL, gx.shape[1] // CELL
 
     def by_block(values: Tensor) -> Tensor:
@@ -100,5 +105,11 @@ def oriented_gradients(canvas: Tensor) -> Tensor:
     blocks = blocks[..., :HOG_BINS] + blocks[..., HOG_BINS:]
     cells = blocks[:-1] + blocks[1:]
     cells = cells[:, :-1] + cells[:, 1:]
-    energy = F.avg_pool2d(torch.linalg.vector_norm(cells, dim=2).square()[None], 5, 1)[0]
-    return (cells[2:-2, 2:-2] * (energy + 400).rsqrt()[..., None]).clamp_(max=0.5).permute(2, 0, 1)[None]
+    energy = F.avg_pool2d(torch.linalg.vector_norm(cells, dim=2).square()[None], 2 * HOG_REACH + 1, 1)[0]
+    cells = cells[HOG_REACH:-HOG_REACH, HOG_REACH:-HOG_REACH] * (energy + HOG_FLOOR).rsqrt()[..., None]
+    return cells.clamp_(max=HOG_CAP).permute(2, 0, 1)[None]
+
+
+def polar(gx: Tensor, gy: Tensor) -> tuple[Tensor, Tensor]:
+    """A gradient's length, and its direction in HOG's bins. A whole turn is added, to keep that positive."""
+    return torch.hypot(gx, gy), torch.atan2(gy, gx).mul_(HOG_BINS / (2 * math.pi)).add_(HOG_BINS - 0.5)

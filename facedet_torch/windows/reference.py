@@ -3,25 +3,25 @@
 A window is the size × size pixels of a uint8 canvas whose top-left pixel has a flat index in `corners`.
 """
 
-from collections.abc import Callable
-from functools import cache
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from facedet_torch.boxes import nms
-from facedet_torch.devices import memory_budget
 from facedet_torch.windows import preprocessing
 from facedet_torch.windows.cascade import cascade
+from facedet_torch.windows.dense import hog_dots, jets
 from facedet_torch.windows.filters import direction_distance
 from facedet_torch.windows.resampling import resample
+from facedet_torch.windows.tiles import BAND, in_tiles
 
 __all__ = [
     "cascade",
     "correlate",
     "direction_distance",
     "fuses_projection",
+    "hog_dots",
+    "jets",
     "lookup",
     "nms",
     "preprocess",
@@ -29,8 +29,6 @@ __all__ = [
     "resample",
 ]
 
-BYTES_A_PIXEL = 64  # of a tile's windows on a GPU, through all their steps
-BAND = 2**17  # pixels of a canvas whose maps stay in a CPU's cache
 RUN = 16
 
 
@@ -52,19 +50,6 @@ def _in_strips(canvas: Tensor, corners: Tensor, size: int) -> tuple[Tensor, Tens
     strips = canvas.unfold(1, size, 1).transpose(0, 1).reshape(-1, size)
     rows = corners.long() // pitch
     return strips, ((corners - rows * pitch) * height + rows) * size
-
-
-def in_tiles(work: Callable[[Tensor], Tensor], corners: Tensor, size: int, pixels: int = 2**19) -> Tensor:
-    """Work on as many windows at a time as stay in the cache, or fill a GPU."""
-    _keep_freed_memory()
-    budget = pixels if corners.is_cpu else memory_budget() // BYTES_A_PIXEL
-    return torch.cat([work(tile) for tile in corners.split(max(1, budget // size**2))])
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Until glibc has seen a larger block freed, it hands back each tile's memory, at thrice the work's cost."""
-    torch.empty(30 * 2**20, dtype=torch.uint8)
 
 
 def preprocess(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool) -> Tensor:

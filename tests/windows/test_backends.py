@@ -6,6 +6,7 @@ from importlib import import_module
 import pytest
 import torch
 
+from facedet_torch import classifiers
 from facedet_torch.classifiers.adaboost import haar_features
 from facedet_torch.windows import Windows, cpu, pyramid, reference
 from facedet_torch.windows.cascade import Cascade
@@ -107,3 +108,28 @@ def test_suppression_agrees_with_torchvision(limit):
     boxes = torch.cat([corners, corners + 10 + torch.rand_like(corners) * 40], 1)
     expected = nms(boxes, -torch.arange(9000.0), 0.3)[:limit]
     assert torch.equal(cpu.nms(boxes, 0.3, limit), expected)
+
+
+def large_windows(grey, halo):
+    """A sheet's windows, some of them in any order, and crops. The noise has the steepest gradients that there are."""
+    image = torch.cat([grey, torch.randint(2, (40, grey.shape[1]), dtype=torch.uint8) * 255])
+    (sheet,) = pyramid.sheets(pyramid.pyramid_levels(*image.shape, 55), 60, halo, image.device)
+    windows = Windows.from_sheet(image, sheet, "none")
+    some = windows[torch.randperm(len(windows))[:50]]
+    return windows, some, Windows.from_crops(some.crops(), 60, "none")
+
+
+@pytest.mark.parametrize("wavelength", [2, 2.2, 5])
+def test_gabor_jets_agree(grey, wavelength):
+    gabor = classifiers.build("gabor", {"wavelength": wavelength})
+    for windows in large_windows(grey, gabor.halo):
+        arguments = windows.canvas, windows.corners, gabor.halo, gabor.bank, torch.clone
+        torch.testing.assert_close(cpu.jets(*arguments), reference.jets(*arguments), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("width", [186, 189])
+def test_hog_products_agree(grey, width):
+    weights = torch.randn(10, 10, 18)
+    for windows in large_windows(grey[:, :width], 9):
+        arguments = windows.canvas, windows.corners, weights
+        torch.testing.assert_close(cpu.hog_dots(*arguments), reference.hog_dots(*arguments), rtol=0, atol=1e-3)

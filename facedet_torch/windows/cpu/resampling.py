@@ -12,7 +12,8 @@ from facedet_torch.windows.pyramid import SUBPIXELS
 def resample(image: Tensor, table: Tensor, spans: Tensor, canvas: Tensor) -> None:
     arrays = image.numpy(), spans.numpy(), canvas.numpy()
     patches = table.numpy()
-    in_chunks(lambda part: _resample(patches[part], *arrays), len(patches), 1 if image.numel() > 2**16 else 4)
+    is_worth_threads = max(image.numel(), canvas.numel()) > 2**16
+    in_chunks(lambda part: _resample(patches[part], *arrays), len(patches), 1 if is_worth_threads else 4)
 
 
 @kernel
