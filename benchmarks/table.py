@@ -95,6 +95,7 @@ def chart(shown, rivals, path):
     panel = figure.add_subplot(xlabel="times the fastest rival's rate", title=shown[0].device)
     panel.bar_label(panel.barh(names, ratios), fmt="%.1f", padding=2)
     panel.axvline(1, color="black", linewidth=0.8)
+    panel.margins(x=0.1)
     panel.invert_yaxis()
     figure.savefig(path, dpi=100)
 

@@ -135,10 +135,9 @@ class SlidingWindow(Detector):
         if self.device.type == "cpu" or least == -math.inf:
             return [self._suppressed(self._hits(image, search, least), search) for image in images]
         stacks = list(stacked(images, search.min_size or self.classifier.size, search.max_size))
+        fetched = fetch_each([self._shortlists(stack, least) for stack in stacks])
         found = []
-        for stack, columns in zip(
-            stacks, fetch_each([self._shortlists(stack, least) for stack in stacks]), strict=True
-        ):
+        for stack, columns in zip(stacks, fetched, strict=True):
             by_sheet = [Shortlist(*own) for own in itertools.batched(columns, len(Shortlist._fields))]
             has_room = all(listed.total <= len(listed.scores) for listed in by_sheet)
             for image, levels in zip(stack.images, stack.level_ranges, strict=True):

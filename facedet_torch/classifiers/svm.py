@@ -49,9 +49,8 @@ class SVM(Classifier, name="svm"):
         self.kernel_windows = kernel_windows
         if self.uses_hog:
             self.size, self.halo = 60, HOG_HALO
-        self.register_buffer(
-            "vectors", torch.zeros(0, HOG_CELLS * HOG_CELLS * HOG_BINS if self.uses_hog else self.size**2)
-        )
+        length = HOG_CELLS**2 * HOG_BINS if self.uses_hog else self.size**2
+        self.register_buffer("vectors", torch.zeros(0, length))
         self.register_buffer("alphas", torch.zeros(0))
         self.register_buffer("bias", torch.zeros(()))
 

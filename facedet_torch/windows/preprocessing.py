@@ -84,7 +84,7 @@ def equalize(windows: Tensor) -> Tensor:
     """A level with c of the N pixels at or below it becomes (255c + N/2) // N, as float32."""
     grey = windows.flatten(1).int().long()  # without AVX-512, floats turn into longs three times as fast this way
     count = grey.shape[1]
-    histogram = torch.zeros(len(grey), 256, device=grey.device)
+    histogram = torch.zeros(len(grey), 256, dtype=torch.float32, device=grey.device)
     histogram.scatter_add_(1, grey, histogram.new_ones(1).expand_as(grey))
     below = histogram.cumsum_(1)
     table = below.mul_(255 / count).add_((count // 2 + 0.5) / count).floor_()  # the half outweighs any rounding
