@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from facedet_torch.boxes import sides
 from facedet_torch.data import open_dataset
 from facedet_torch.evaluate import compare
 from facedet_torch.images import sample_pixels, to_pillow
@@ -21,7 +22,8 @@ def write_negatives(dataset, count, folder):
     rows = [["image", "x1", "y1", "x2", "y2", "ignore"]]
     for number, sample in enumerate(dataset.samples[:: len(dataset.samples) // count][:count]):
         to_pillow(255 - sample_pixels(sample)).save(folder / f"{number}.png")
-        faces = zip(sample.boxes.tolist(), sample.ignored.tolist(), strict=True)
+        has_area = (sides(sample.boxes) > 0).all(1)
+        faces = zip(sample.boxes[has_area].tolist(), sample.ignored[has_area].tolist(), strict=True)
         rows += [[f"{number}.png", *box, int(is_ignored)] for box, is_ignored in faces]
     with (folder / "labels.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
