@@ -258,22 +258,3 @@ def test_graphs_give_the_gradients_of_plain_steps():
         )
         torch.testing.assert_close(got, expected, rtol=0.02, atol=0.01)
     assert graphed.recordings and not plain.recordings
-
-
-def test_a_false_face_costs_more_on_a_coarse_map():
-    assigner = SimOTA(64, (8, 16, 32), CPU)
-    no_faces = Targets(torch.zeros(0).long(), torch.zeros(0, 4), torch.zeros(0, 5, 2), torch.zeros(0).bool())
-    costs = []
-    for cell in (0, 64, 80):  # the first of each map
-        predictions = torch.full((1, 84, 16), -30.0)
-        predictions[0, cell, 0] = 0
-        costs.append(float(detection_loss(predictions, no_faces, assigner)[0]))
-    assert costs == pytest.approx([3 * math.log(2) / 4 * weight for weight in (1, 2.5, 2.5)])
-
-
-@pytest.mark.parametrize(("side", "turned", "counts"), [(12, 0, True), (12, 1, False), (30, 1, True)])
-def test_a_turned_face_counts_only_if_its_picture_shows_enough_of_it(astronaut, side, turned, counts):
-    photo = make_sample("photo", lambda: astronaut, torch.tensor([[200.0, 200, 200 + side, 200 + side]]))
-    _, targets = draw_mosaics(Pool([photo], [1], CPU), 32, 128, np.random.default_rng(0), turned)
-    is_large = (targets.boxes[:, 2:] - targets.boxes[:, :2]).min(1) > 18
-    assert is_large.sum() > 5 and (targets.counted[is_large].mean() > 0.5) == counts

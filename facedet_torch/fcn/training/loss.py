@@ -15,8 +15,6 @@ SCORE_WEIGHT = 3
 BOX_WEIGHT = 2
 LANDMARK_WEIGHT = 5
 LEAST_CELL_WEIGHT = 0.05  # of a positive cell, to which its overlap is added
-COARSE_STRIDE = 16
-COARSE_WEIGHT = 2.5  # of a cell from that stride on: large faces are few, and crowds of tiny ones would drown them out
 LEAST_FACE_SIDE = 16  # pixels: landmark errors are in faces' sides, but a tiny face counts as this large
 SHARPNESS = 1.5  # the focal loss leaves background at 0.05, so the network learns logits this much steeper
 REPLAY_WEIGHTS = 30, 2, 2  # of the TERMS, against the starting point of fine-tuning
@@ -29,14 +27,11 @@ def detection_loss(predictions: Tensor, targets: Targets[Tensor], assigner: SimO
     match = assigner.assign(predictions, targets, quality_focal_loss)
     flat = predictions.flatten(0, 1)
     assigned = flat.index_select(0, match.cells.flatten()).view(*match.cells.shape, flat.shape[1])
-    within_crop = match.cells % predictions.shape[1]
-    boxes, landmarks = decode(assigned, assigner.anchors.at(within_crop))
-    cell_weights = torch.where(assigner.anchors.strides[:, 0] >= COARSE_STRIDE, COARSE_WEIGHT, 1)
-    weights = (match.overlaps + LEAST_CELL_WEIGHT) * match.is_positive * cell_weights[within_crop]
+    boxes, landmarks = decode(assigned, assigner.anchors.at(match.cells % predictions.shape[1]))
+    weights = (match.overlaps + LEAST_CELL_WEIGHT) * match.is_positive
     total = weights.sum().clamp(min=1)
 
-    scored = quality_focal_loss(flat[:, LOGIT], match.score_targets) * match.is_scored
-    score = (scored.view(len(predictions), -1) * cell_weights).sum() / total
+    score = (quality_focal_loss(flat[:, LOGIT], match.score_targets) * match.is_scored).sum() / total
     box = (distance_iou_loss(boxes, targets.boxes[:, None]) * weights).sum() / total
     points = _landmark_loss(landmarks, targets, weights)
     return torch.stack([SCORE_WEIGHT * score, BOX_WEIGHT * box, LANDMARK_WEIGHT * points])

@@ -29,7 +29,7 @@ CLOSE_UP_SIZES = (40, 640)  # pixels
 MAX_ZOOM = 6
 OVERSIZES = (0.1, 5)  # further factors for the larger close-ups; those below 1 count as 1
 MIN_FACE = 7  # pixels; smaller ones are ignored
-MIN_TURNED_FACE = 16  # a smaller one that lies or hangs is any blob, even once it is enlarged
+MIN_TURNED_FACE = 16  # a smaller one that lies or hangs is any blob
 MIN_VISIBLE = 0.3  # of a face's area; one that is cut further is ignored
 MIRRORED = [1, 0, 2, 4, 3]  # the landmarks' order
 FAR_AWAY = np.array([-999, -999, -990, -990], np.float32)  # a box
@@ -173,10 +173,8 @@ def _targets(pool: Pool, views: Views, is_shown: ndarray) -> Targets[ndarray]:
     high = np.minimum(centres + reach, views.bounds[view, 2:])
     visible = high - low
     down_x, down_y = views.matrices[view, :, 1].T
-    sizes = visible.max(1)
-    is_upright = down_y > np.abs(down_x)
-    is_legible = np.where(is_upright, sizes >= MIN_FACE, np.minimum(sizes, faces.sizes) >= MIN_TURNED_FACE)
-    is_clear = (visible.prod(1) > MIN_VISIBLE * 4 * reach.prod(1)) & is_legible
+    min_sizes = np.where(down_y > np.abs(down_x), MIN_FACE, MIN_TURNED_FACE)
+    is_clear = (visible.prod(1) > MIN_VISIBLE * 4 * reach.prod(1)) & (visible.max(1) >= min_sizes)
 
     seen = np.flatnonzero((visible > 0).all(1))
     view = view[seen]
