@@ -1,6 +1,5 @@
 """`python benchmarks/finetuning.py DATA_ROOT MODEL`: what fine-tuning on photographic negatives gains and costs."""
 
-import csv
 import subprocess
 import sys
 import time
@@ -11,6 +10,7 @@ from facedet_torch.boxes import sides
 from facedet_torch.data import open_dataset
 from facedet_torch.evaluate import compare
 from facedet_torch.images import sample_pixels, to_pillow
+from facedet_torch.rows import write_csv
 
 TRAINING_SCENES = 40
 TEST_SCENES = 90
@@ -19,14 +19,13 @@ TEST_SCENES = 90
 def write_negatives(dataset, count, folder):
     """Evenly spaced scenes of the set, with boxes only."""
     folder.mkdir()
-    rows = [["image", "x1", "y1", "x2", "y2", "ignore"]]
+    rows = []
     for number, sample in enumerate(dataset.samples[:: len(dataset.samples) // count][:count]):
         to_pillow(255 - sample_pixels(sample)).save(folder / f"{number}.png")
         has_area = (sides(sample.boxes) > 0).all(1)
         faces = zip(sample.boxes[has_area].tolist(), sample.ignored[has_area].tolist(), strict=True)
         rows += [[f"{number}.png", *box, int(is_ignored)] for box, is_ignored in faces]
-    with (folder / "labels.csv").open("w", newline="") as file:
-        csv.writer(file).writerows(rows)
+    write_csv(folder / "labels.csv", ["image", "x1", "y1", "x2", "y2", "ignore"], rows)
 
 
 def tuned(model, folder, name, *settings):

@@ -75,9 +75,8 @@ def cloths(root):
         is_dot = torch.hypot(x % period - period / 2, y % period - period / 2) < period / 4
         yield torch.where(is_dot, ink, ground)
         yield torch.where((x // period + y // period) % 2 == 0, ink, ground)
-        yield F.interpolate(sample_pixels(photo)[None], period, mode="bilinear", antialias=True)[0][
-            :, y % period, x % period
-        ]
+        (motif,) = F.interpolate(sample_pixels(photo)[None], period, mode="bilinear", antialias=True)
+        yield motif[:, y % period, x % period]
 
 
 def large_faces_ap(detector, dataset, min_size):
