@@ -5,6 +5,7 @@ For a window I of n × n = N pixels, with u, v in {-(n-1), ..., n-3, n-1}, the b
     (3·u·Σ(uI) + 3·v·Σ(vI) + (N-1)·ΣI) / (N·(N-1))
 """
 
+import math
 from functools import cache
 from typing import Literal, get_args
 
@@ -15,6 +16,7 @@ from facedet_torch.devices import full_precision, send
 
 Preprocessing = Literal["none", "plane", "equalize", "both"]
 PREPROCESSINGS = get_args(Preprocessing)
+SHIFT_BITS = 10  # with its sign: subtracting a plane moves a pixel by up to 264 levels
 
 
 def subtracts_plane(preprocessing: str) -> bool:
@@ -40,54 +42,50 @@ def without_plane(windows: Tensor) -> Tensor:
 
 
 def subtract_plane(windows: Tensor) -> Tensor:
-    """I - plane + 128 for uint8 (B, n, n), rounded half up and clamped to 0…255, as floats.
+    """I - plane + 128 for uint8 (B, n, n), rounded half up and clamped to 0…255, as int32.
 
-    The shift is floor(c · basis / d) for three whole coefficients c. Split into quotients and remainders, they keep
-    every product small enough for floats to hold exactly.
+    The shift is floor((a + b·u + c·v) / d) for whole a, b and c. Dividing at each pixel is slow, so those three are
+    divided first, in fixed point. That errs by less than n units, and n are added, so no shift falls below its floor.
     """
     size = windows.shape[-1]
-    count = size * size
-    divisor = count * (count - 1)
-    levels = windows.flatten(1).float()
+    divisor = size**2 * (size**2 - 1)
+    distinct = divisor // math.gcd(3, size**2 - 1)  # fractions that a shift can have
+    bits = (2 * size * distinct).bit_length()  # or the error could reach from one of them to the next
+    dtype = torch.int32 if bits + SHIFT_BITS <= 32 else torch.int64
     basis, factors, offsets = _plane_constants(size, windows.device)
+    levels = windows.flatten(1)
     with full_precision(windows.device):
-        coefficients = torch.addcmul(offsets, (basis @ levels.T).T.long(), factors)
-        quotients = (coefficients + divisor // 2) // divisor
-        remainders = coefficients - quotients * divisor
-        levels.addmm_(quotients.float(), basis)
-        if size * divisor < 2**22:
-            levels += torch.mm(remainders.float(), basis).div_(divisor).floor_()
-        else:  # the large window
-            u = ramp(size, windows.device)
-            level, across, down = remainders.T[..., None]
-            across, down = level + across * u, down * u
-            carries = (across % divisor).int()[:, None] >= (divisor - down % divisor).int()[..., None]
-            levels += (carries + (across // divisor).float()[:, None] + (down // divisor).float()[..., None]).flatten(1)
-    return levels.clamp_(0, 255).view_as(windows)
+        sums = (levels.float() @ basis.T).T.contiguous()
+    numerators = torch.addcmul(offsets, sums.long(), factors)
+    a, b, c = (((numerators << bits) + divisor // 2) // divisor).to(dtype)[..., None]
+    _, u, v = basis.to(dtype)
+    shifts = (b * u).addcmul_(c, v).add_(a + size).bitwise_right_shift_(bits)
+    return shifts.int().add_(levels.int()).clamp_(0, 255).view_as(windows)
 
 
 @cache
 def _plane_constants(size: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """1, u and v at each pixel; and what turns a window's sums over those into the coefficients."""
+    """1, u and v at each pixel; and what turns a window's sums over those into a, b and c."""
     count = size * size
     u = ramp(size, torch.device("cpu"))
     basis = torch.stack([torch.ones(count), u.repeat(size), u.repeat_interleave(size)])
     offset = count * (count - 1) * 257 // 2  # 128, and a half for rounding
     return (
         send(basis, device),
-        send(torch.tensor([1 - count, -3, -3]), device),
-        send(torch.tensor([offset, 0, 0]), device),
+        send(torch.tensor([[1 - count], [-3], [-3]]), device),
+        send(torch.tensor([[offset], [0], [0]]), device),
     )
 
 
 def equalize(windows: Tensor) -> Tensor:
-    """A level with c of the N pixels at or below it becomes (255c + N/2) // N, as float32."""
-    grey = windows.flatten(1).int().long()  # without AVX-512, floats turn into longs three times as fast this way
+    """A level with c of the N pixels at or below it becomes (255c + N/2) // N, as int32."""
+    grey = windows.flatten(1).long()
     count = grey.shape[1]
-    histogram = torch.zeros(len(grey), 256, dtype=torch.float32, device=grey.device)
-    histogram.scatter_add_(1, grey, histogram.new_ones(1).expand_as(grey))
-    below = histogram.cumsum_(1)
-    table = below.mul_(255 / count).add_((count // 2 + 0.5) / count).floor_()  # the half outweighs any rounding
+    histogram = torch.zeros(len(grey), 256, dtype=torch.int32, device=grey.device)
+    ones = histogram.new_ones(count)  # a single one, expanded both ways, takes twice as long to scatter
+    histogram.scatter_add_(1, grey, ones.expand_as(grey))
+    below = histogram.cumsum_(1).float()
+    table = below.mul_(255 / count).add_((count // 2 + 0.5) / count).int()  # the half outweighs any rounding
     return table.gather(1, grey).view_as(windows)
 
 

@@ -117,11 +117,12 @@ def _correlated(canvas: Tensor, banded: Tensor) -> Tensor:
 
 def moments_and_dots(windows: Tensor, weights: Tensor) -> Tensor:
     """(N, 2 + K): each window's mean, Σ(x - mean)², and K sums of weight · (x - 128)."""
-    levels, weights = windows.flatten(1).float(), weights.flatten(1)
-    mean = levels.mean(1, keepdim=True)
-    centred = levels - mean
-    spread = torch.linalg.vector_norm(centred, dim=1, keepdim=True).square_()
-    return torch.cat([mean, spread, torch.addmm((mean - 128) * weights.sum(1), centred, weights.T)], 1)
+    levels, weights = windows.flatten(1).to(torch.float32, copy=True), weights.flatten(1)
+    mean = levels.mean(1)
+    centred = levels.sub_(mean[:, None])
+    spread = torch.linalg.vector_norm(centred, dim=1).square_()
+    dots = (weights @ centred.T).addr_(weights.sum(1), mean - 128)
+    return torch.vstack([mean, spread, dots]).T
 
 
 def lookup(canvas: Tensor, corners: Tensor, size: int, plane: bool, equalize: bool, table: Tensor) -> Tensor:

@@ -43,6 +43,20 @@ def test_plane_subtraction_matches_exact_fractions(grey, size, norm):
         assert subtract_plane(window[None])[0].tolist() == expected
 
 
+@pytest.mark.parametrize("size", [20, 60])
+def test_fixed_point_planes_match_whole_division(size):
+    random = torch.Generator().manual_seed(0)
+    count, u = size * size, torch.arange(1 - size, size, 2)
+    slopes = torch.randn(3, 300, 1, 1, generator=random)
+    steepest = (slopes[0] * u + slopes[1] * u[:, None] > slopes[2] * size / 2) * 255
+    windows = torch.cat([steepest, torch.randint(256, (2**21 // count, size, size), generator=random)])
+    level, across, down = ((windows * factor).sum((1, 2), keepdim=True) for factor in (1, u, u[:, None]))
+    planes = (count - 1) * level + 3 * across * u + 3 * down * u[:, None]
+    divisor = count * (count - 1)
+    expected = (windows + (divisor * 257 // 2 - planes) // divisor).clamp(0, 255)
+    assert (subtract_plane(windows.byte()) == expected).all()
+
+
 def test_the_linear_plane_is_the_least_squares_one():
     window = torch.rand(20, 20, dtype=torch.float64)
     design = np.array([[1, x, y] for y in range(20) for x in range(20)], float)
