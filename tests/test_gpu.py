@@ -109,9 +109,9 @@ def test_a_classifiers_images_share_launches(astronaut):
 
 @plain
 @pytest.mark.parametrize("name", ["perceptron", "gabor"])
-def test_stacked_images_give_what_each_does_alone(name, astronaut, monkeypatch):
-    """A grey one, one below the window's size, and a second stack. Gabor's context lies past the images' edges."""
-    monkeypatch.setattr("facedet_torch.windows.stacks.BYTES_A_PIXEL", devices.GPU_BUDGET // 30_000)
+def test_a_collage_gives_what_each_image_does_alone(name, astronaut, monkeypatch):
+    """A grey one, one below the window's size, and a second collage. Gabor's context lies past the images' edges."""
+    monkeypatch.setattr("facedet_torch.windows.collages.BYTES_A_PIXEL", devices.GPU_BUDGET // 30_000)
     face = astronaut[:, 30:200:2, 140:310:2]
     images = [face, face[:1, 5:, 3:], face[:, :9], astronaut[:, :240:2, 100:360:2], face[:, :70]]
     options = {"threshold": -1e3, "min_size": 60, "max_faces": 2}
@@ -126,7 +126,7 @@ def test_stacked_images_give_what_each_does_alone(name, astronaut, monkeypatch):
 @pytest.mark.parametrize("name", ["fcn", "perceptron"])
 def test_images_with_passes_of_their_own_share_a_wait(name, head, monkeypatch):
     monkeypatch.setattr("facedet_torch.fcn.sheets.LARGE", 100 * 80)
-    monkeypatch.setattr("facedet_torch.windows.stacks.BYTES_A_PIXEL", devices.GPU_BUDGET)
+    monkeypatch.setattr("facedet_torch.windows.collages.BYTES_A_PIXEL", devices.GPU_BUDGET)
     detector, images = fd.load(name, DEVICE), [head[:, :, : 85 - 3 * n] for n in range(5)]
     waits, _ = counted(lambda: detector(images))
     assert len(waits) == 1

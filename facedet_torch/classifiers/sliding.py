@@ -20,9 +20,9 @@ from facedet_torch.structures import Detections
 from facedet_torch.tracing import pieces
 from facedet_torch.windows import Windows
 from facedet_torch.windows.backend import choose_backend
+from facedet_torch.windows.collages import Collage, collages
 from facedet_torch.windows.preprocessing import Preprocessing
 from facedet_torch.windows.pyramid import Level, Sheet, pyramid_levels, sheets
-from facedet_torch.windows.stacks import Stack, stacked
 
 NMS_OVERLAP = 0.3
 # A window overlaps fewer others than this by NMS_OVERLAP, so the best max_faces × RIVALS decide the result.
@@ -33,7 +33,7 @@ IMAGES_A_WAIT = 32
 WINDOWS_A_HIT = 128  # or room for one in so many windows
 
 
-class Shortlist(NamedTuple):
+class SheetHits(NamedTuple):
     """A sheet's hits, in a fixed room."""
 
     boxes: Tensor
@@ -134,13 +134,13 @@ class SlidingWindow(Detector):
         least = max(search.threshold, self.classifier.floor)
         if self.device.type == "cpu" or least == -math.inf:
             return [self._suppressed(self._hits(image, search, least), search) for image in images]
-        stacks = list(stacked(images, search.min_size or self.classifier.size, search.max_size))
-        fetched = fetch_each([self._shortlists(stack, least) for stack in stacks])
+        packed = list(collages(images, search.min_size or self.classifier.size, search.max_size))
+        fetched = fetch_each([self._hits_in_room(collage, least) for collage in packed])
         found = []
-        for stack, columns in zip(stacks, fetched, strict=True):
-            by_sheet = [Shortlist(*own) for own in itertools.batched(columns, len(Shortlist._fields))]
+        for collage, columns in zip(packed, fetched, strict=True):
+            by_sheet = [SheetHits(*own) for own in itertools.batched(columns, len(SheetHits._fields))]
             has_room = all(listed.total <= len(listed.scores) for listed in by_sheet)
-            for image, levels in zip(stack.images, stack.level_ranges, strict=True):
+            for image, levels in zip(collage.images, collage.level_ranges, strict=True):
                 hits = (listed.on(levels) for listed in by_sheet) if has_room else self._hits(image, search, least)
                 found.append(self._suppressed(hits, search))
         return found
@@ -162,12 +162,13 @@ class SlidingWindow(Detector):
             chosen = (scores > least).nonzero()[:, 0]
             yield Detections(*fetch([sheet.boxes(chosen), scores[chosen]]))
 
-    def _shortlists(self, stack: Stack, least: float) -> list[Tensor]:
-        """As `_hits`, with no wait: the fields of each sheet's `Shortlist`, one after another."""
+    def _hits_in_room(self, collage: Collage, least: float) -> list[Tensor]:
+        """As `_hits`, with no wait: the fields of each sheet's `SheetHits`, one after another."""
         columns: list[Tensor] = []
-        for sheet, _, scores in self.scan(to_grey(stack.pixels(self.device)), stack.pyramid):
+        for sheet, _, scores in self.scan(to_grey(collage.pixels(self.device)), collage.pyramid):
             chosen, total = first_true(scores > least, max(LEAST_ROOM, len(scores) // WINDOWS_A_HIT))
-            columns += Shortlist(sheet.boxes(chosen), scores[chosen], sheet.levels_of(chosen), total)
+            boxes, levels = sheet.locate(chosen)
+            columns += SheetHits(boxes, scores[chosen], levels, total)
         return columns
 
     def _grey(self, pixels: Tensor) -> Tensor:

@@ -140,44 +140,42 @@ class Sheet:
         return y + patch.row * (FINE // STEPS), x + patch.column * (FINE // STEPS)
 
     @cached_property
-    def _geometry(self) -> PatchTable:
+    def _table(self) -> Tensor:
+        """The rows of a `PatchTable`."""
         rows = []
         for p, start in zip(self.patches, itertools.accumulate(self.counts, initial=0), strict=False):
             corner = (p.top + self.halo) * self.shape[1] + p.left + self.halo
             rows.append([p.level, start, p.columns, corner, self.levels[p.level].side, *self._first_window(p)])
-        return PatchTable(*send(torch.tensor(rows).T.contiguous(), self.device))
+        return send(torch.tensor(rows).T.contiguous(), self.device)
 
     @cached_property
     def corners(self) -> Tensor:
         """(N,) int32: each window's top-left pixel, as an index into the flattened sheet."""
-        columns, corner = self._geometry.columns, self._geometry.corner
+        table = PatchTable(*self._table)
         step = self.size // STEPS
         total = sum(self.counts)
         # A running sum of steps, in which the first window of each row jumps to its place.
         rows = send(torch.tensor([patch.rows for patch in self.patches]), self.device)
         patch = torch.repeat_interleave(rows, output_size=sum(patch.rows for patch in self.patches))
         row = torch.arange(len(patch), device=self.device) - (rows.cumsum(0) - rows)[patch]
-        first = corner[patch] + row * step * self.shape[1]
-        lengths = columns[patch]
+        first = table.corner[patch] + row * step * self.shape[1]
+        lengths = table.columns[patch]
         first[1:] -= (first + (lengths - 1) * step)[:-1].clone()
         jumps = torch.full((total,), step, dtype=torch.int32, device=self.device)
         jumps[lengths.cumsum(0) - lengths] = first.int()
         return jumps.cumsum_(0)
 
+    def locate(self, index: Tensor) -> tuple[Tensor, Tensor]:
+        """The numbered windows' (M, 4) boxes in the image's own pixels, and the (M,) numbers of their levels."""
+        patches = torch.searchsorted(PatchTable(*self._table).start, index, right=True) - 1
+        own = PatchTable(*self._table[:, patches])
+        y = own.y + (index - own.start) // own.columns * (FINE // STEPS)
+        x = own.x + (index - own.start) % own.columns * (FINE // STEPS)
+        boxes = torch.stack([x, y, x + FINE, y + FINE], 1) * own.side[:, None]
+        return boxes.float() / (FINE * SUBPIXELS), own.level
+
     def boxes(self, index: Tensor) -> Tensor:
-        """(M, 4): the numbered windows in the image's own pixels."""
-        patch = self._patches_of(index)
-        _, start, columns, _, side, y, x = (column[patch] for column in self._geometry)
-        y = y + (index - start) // columns * (FINE // STEPS)
-        x = x + (index - start) % columns * (FINE // STEPS)
-        return (torch.stack([x, y, x + FINE, y + FINE], 1) * side[:, None]).float() / (FINE * SUBPIXELS)
-
-    def levels_of(self, index: Tensor) -> Tensor:
-        """(M,): the numbers of the numbered windows' levels."""
-        return self._geometry.level[self._patches_of(index)]
-
-    def _patches_of(self, index: Tensor) -> Tensor:
-        return torch.searchsorted(self._geometry.start, index, right=True) - 1
+        return self.locate(index)[0]
 
     def centred_on(self, x: float, y: float) -> Tensor:
         """(N,) bool: the windows whose central half holds a point of the image."""

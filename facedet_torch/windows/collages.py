@@ -9,11 +9,11 @@ from torch import Tensor
 from facedet_torch.devices import memory_budget, send
 from facedet_torch.windows.pyramid import Level, pyramid_levels
 
-BYTES_A_PIXEL = 512  # of the budget: the levels of a full stack then about fill one sheet
+BYTES_A_PIXEL = 512  # of the budget: the levels of a full collage then about fill one sheet
 
 
 @dataclass
-class Stack:
+class Collage:
     images: list[Tensor] = field(default_factory=list)  # uint8 (C, H, W)
     pyramid: tuple[Level, ...] = ()  # the levels of one image after another
     level_ranges: list[range] = field(default_factory=list)  # each image's, in `pyramid`
@@ -42,13 +42,13 @@ class Stack:
         return pixels
 
 
-def stacked(images: Sequence[Tensor], min_size: float, max_size: float) -> Iterator[Stack]:
-    """In their order. A large image has a stack to itself."""
-    stack = Stack()
+def collages(images: Sequence[Tensor], min_size: float, max_size: float) -> Iterator[Collage]:
+    """In their order. A large image has a collage to itself."""
+    collage = Collage()
     for image in images:
-        if stack.images and not stack.has_room_for(image):
-            yield stack
-            stack = Stack()
-        stack.add(image, min_size, max_size)
-    if stack.images:
-        yield stack
+        if collage.images and not collage.has_room_for(image):
+            yield collage
+            collage = Collage()
+        collage.add(image, min_size, max_size)
+    if collage.images:
+        yield collage
