@@ -73,6 +73,7 @@ def make_sample(
     points: Tensor | None = None,
     tags: dict[str, Tensor] | Sequence[Collection[str]] = (),
     page: int = 0,
+    time: float | None = None,
     **extras: Tensor,
 ) -> Sample:
     """`boxes` are (N, 4). `points` are (N, up to 5, 2), eyes first. `tags` are masks, or else each face's tag names."""
@@ -85,7 +86,7 @@ def make_sample(
         faces = tags
         tags = {tag: torch.tensor([tag in face for face in faces]) for tag in sorted(set().union(*faces))}
     boxes = torch.full((count, 4), math.nan) if boxes is None else boxes
-    return Sample(name, image, boxes, landmarks, tags, extras, page)
+    return Sample(name, image, boxes, landmarks, tags, extras, page, time)
 
 
 def _put_left_first(landmarks: np.ndarray) -> None:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -121,7 +121,7 @@ def to_samples(folder: Folder, labelled: Sequence[LabelledImage], may_repeat: bo
         if image.time is not None:
             times[path, frame.page] = image.time
     return [
-        replace(_sample(folder.name_of(path), path, page, faces), time=times.get((path, page)))
+        _sample(folder.name_of(path), path, page, times.get((path, page)), faces)
         for (path, page), faces in by_page.items()
     ]
 
@@ -154,7 +154,7 @@ def _placed(face: Label, scale: tuple[float, float], frame: Frame, path: Path) -
     return face._replace(box=box, points=points)
 
 
-def _sample(name: str, path: Path, page: int, faces: list[Label]) -> Sample:
+def _sample(name: str, path: Path, page: int, time: float | None, faces: list[Label]) -> Sample:
     return make_sample(
         f"{name}{PAGE_MARK}{page}" if page else name,
         path,
@@ -162,6 +162,7 @@ def _sample(name: str, path: Path, page: int, faces: list[Label]) -> Sample:
         table([face.points or [math.nan] * 10 for face in faces], 5, 2),
         [face.tags for face in faces],
         page,
+        time,
         ignored=torch.tensor([face.ignored for face in faces], dtype=torch.bool),
         scores=table([face.score for face in faces]),
     )

@@ -116,6 +116,7 @@ def test_video_rows_carry_each_frames_own_time(command, suffix):
     assert Path("faces.csv").read_text().splitlines()[4].endswith(",0.4")
     assert command("export", "faces.csv", "--out", "again.jsonl")[0] == 0
     assert [row["time"] for row in rows("again.jsonl")] == [row["time"] for row in rows()]
+    assert [sample.time for sample in open_dataset("faces.jsonl").samples] == [row["time"] for row in rows()]
     Path("face.csv").write_text(f"image,x1,y1,x2,y2\nclip.{suffix},10,10,40,40")
     assert command("export", "face.csv", "--xmp", "xmp")[0] == 0 and not Path("xmp").exists()
 

@@ -15,9 +15,8 @@ def load(folder: Folder, labels: Path | None = None) -> Dataset:
     for where, row in read_rows(labels or folder.only(SUFFIXES, "JSON Lines")):
         if not row["error"]:
             faces = [_label(where, without_stray_landmarks(face, row["width"], row["height"])) for face in row["faces"]]
-            images.append(
-                LabelledImage(where, row["path"], faces, row["page"], declared_size(row["width"], row["height"]))
-            )
+            size = declared_size(row["width"], row["height"])
+            images.append(LabelledImage(where, row["path"], faces, row["page"], size, time=row.get("time")))
     return Dataset(folder.root.name, to_samples(folder, images))
 
 
