@@ -69,7 +69,8 @@ def fit_fcn(settings: dict[str, Any], device: torch.device, checkpoint: Checkpoi
     _plot_losses(trainer.history, folder)
 
     trained = FCN(trainer.network, start.threshold, name=start.name)
-    if threshold := negatives and calibrated_threshold(trained, negatives):
+    keeps_leniency = is_tuned and not settings["scenes"]  # a stricter threshold would lose faces that were found before
+    if threshold := negatives and calibrated_threshold(trained, negatives, start if keeps_leniency else None):
         trained.threshold = threshold
     print(f"Threshold: {trained.threshold:.3f}, {'calibrated' if threshold else 'kept, for want of face-free scenes'}")
     if _has_collapsed(share_found(trained, probes), share_found(start, probes) if is_trained else None, trainer.step):

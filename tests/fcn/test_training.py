@@ -175,15 +175,32 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, optimizer):
     torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=1e-6)
 
 
-def test_one_cluttered_scene_does_not_set_the_threshold():
-    scores = iter([[0.9] * 30, [0.7, 0.6], [0.5], *[[]] * 47])
+def scoring(*scores, threshold=0.5):
+    """A detector that gives these scores for one scene after another, and then none."""
+    remaining = iter(scores)
 
     def detector(*_):
-        return SimpleNamespace(scores=torch.tensor(next(scores)))
+        return SimpleNamespace(scores=torch.tensor(next(remaining, [])))
 
-    held_out = next(filter(is_held_out_scene, map(square, range(99))))
-    assert calibrated_threshold(detector, Dataset("few", [held_out] * 49)) is None
-    assert calibrated_threshold(detector, Dataset("scenes", [held_out] * 50)) == pytest.approx(0.7)
+    detector.threshold = threshold
+    return detector
+
+
+def held_out_scenes(count):
+    return Dataset("scenes", [next(filter(is_held_out_scene, map(square, range(99))))] * count)
+
+
+def test_one_cluttered_scene_does_not_set_the_threshold():
+    detector = scoring([0.9] * 30, [0.7, 0.6], [0.5])
+    assert calibrated_threshold(detector, held_out_scenes(49)) is None
+    assert calibrated_threshold(detector, held_out_scenes(50)) == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize(("fooled", "expected"), [(0, 0.8), (3, 0.6), (50, 0.1)])
+def test_a_tuned_model_is_as_lenient_as_its_start(fooled, expected):
+    start = scoring(*[[0.4]] * fooled, [0.25], threshold=0.3)
+    tuned = scoring([0.9], [0.8], [0.7], [0.6], [0.5])
+    assert calibrated_threshold(tuned, held_out_scenes(50), start) == pytest.approx(expected)
 
 
 def test_the_box_loss_is_torchvisions():
