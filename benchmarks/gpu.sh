@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # From a checkout on any CUDA machine. Where that has no network, run benchmarks/pack.sh elsewhere first.
 #   benchmarks/gpu.sh [PYTEST OPTIONS]    the CUDA tests, then the CUDA benchmarks
-#   benchmarks/gpu.sh train [SETTINGS]    training on the packed data, such as model=fcn-large model.stage=3 out=FILE
+#   benchmarks/gpu.sh train [SETTINGS]    training on the packed data, such as model=fcn-large model.stage=4 out=FILE
 # A large card needs more at a time: model.training.batch=64 model.training.crop=512
 # DEVICE=cpu rehearses either with no card: the tests then run on a pretend one.
 set -uo pipefail
