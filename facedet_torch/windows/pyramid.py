@@ -172,7 +172,7 @@ class Sheet:
         y = own.y + (index - own.start) // own.columns * (FINE // STEPS)
         x = own.x + (index - own.start) % own.columns * (FINE // STEPS)
         boxes = torch.stack([x, y, x + FINE, y + FINE], 1) * own.side[:, None]
-        return boxes.float() / (FINE * SUBPIXELS), own.level
+        return boxes.float() / (FINE * SUBPIXELS), own.level.clone()  # a view would keep every row in memory
 
     def boxes(self, index: Tensor) -> Tensor:
         return self.locate(index)[0]
